@@ -78,6 +78,8 @@ void RegisterCallOps(OpRegistry& ops) {
         Str("T: list(type); cond: func; body: func",
             internal ? "" : Str(kShapes, "; parallel_iterations: int = 10")));
   }
+  add("For", "(start: int32, limit: int32, delta: int32, input: T) -> (output: T)",
+      "T: list(type); body: func");
   for (const char* name : {"Case", "StatelessCase"}) {
     add(name, "(branch_index: int32, input: Tin) -> (output: Tout)",
         Str(kTypes, "branches: list(func)", kShapes));

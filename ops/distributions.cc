@@ -18,10 +18,10 @@ Status TruncatedNormalShape(ShapeContext& context) {
   return context.SetOutput(0, shape);
 }
 
-// The shape that input 0 spells. It ends in that of the last `kParameters` inputs.
-template <int kParameters>
+// The shape that an input spells. It ends in that of the last `kParameters` inputs.
+template <int kParameters, int kShapeInput = 0>
 Status SamplesShape(ShapeContext& context) {
-  GN_ASSIGN_OR_RETURN(const PartialShape shape, context.InputAsShape(0));
+  GN_ASSIGN_OR_RETURN(const PartialShape shape, context.InputAsShape(kShapeInput));
   const int inputs = context.num_inputs();
   GN_ASSIGN_OR_RETURN(
       const PartialShape parameters,
@@ -60,6 +60,11 @@ void RegisterDistributionOps(OpRegistry& ops) {
   ops.Add({"StatelessRandomBinomial",
            "(shape: S, seed: Tseed, counts: T, probs: T) -> (output: dtype)",
            seed_type + "; T: type = float64; dtype: type = int64", 0, SamplesShape<2>, ScalarWork});
+  ops.Add(
+      {"StatefulRandomBinomial",
+       "(resource: resource, algorithm: int64, shape: S, counts: T, probs: T) -> (output: dtype)",
+       "T: type = float64; dtype: type = int64", kRandom | kReadsState | kWritesState,
+       SamplesShape<2, 2>, ScalarWork});
 }
 
 }  // namespace grapnel

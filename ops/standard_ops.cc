@@ -54,6 +54,9 @@ void RegisterSparseBatchOps(OpRegistry& ops);
 void RegisterSamplerOps(OpRegistry& ops);
 void RegisterDeviceGlueOps(OpRegistry& ops);
 void RegisterFractionalGradientOps(OpRegistry& ops);
+void RegisterGeneralConvOps(OpRegistry& ops);
+void RegisterUniformQuantizationOps(OpRegistry& ops);
+void RegisterStagingOps(OpRegistry& ops);
 
 const OpRegistry& StandardOps() {
   static const OpRegistry* const kOps = [] {
@@ -109,6 +112,9 @@ const OpRegistry& StandardOps() {
     RegisterSamplerOps(*ops);
     RegisterDeviceGlueOps(*ops);
     RegisterFractionalGradientOps(*ops);
+    RegisterGeneralConvOps(*ops);
+    RegisterUniformQuantizationOps(*ops);
+    RegisterStagingOps(*ops);
     return ops;
   }();
   return *kOps;

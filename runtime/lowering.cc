@@ -6,6 +6,7 @@
 #include "runtime/call_graph.h"
 #include "runtime/executor.h"
 #include "runtime/file_access.h"
+#include "runtime/for_loop.h"
 #include "runtime/program_builder.h"
 
 namespace grapnel {
@@ -93,6 +94,7 @@ class Lowerer {
   StatusOr<int> LowerBranches(const Node& node, int scope, int entry, Selector selector,
                               absl::Span<const FunctionRef> branches);
   StatusOr<int> LowerWhile(const Node& node, int scope, int entry);
+  StatusOr<int> LowerFor(const Node& node, int scope, int entry);
   StatusOr<int> Call(const std::string& name, Program::Scope scope, const Values& arguments,
                      absl::Span<const int32_t> controls = {});
   StatusOr<int> Inline(const CallGraph::Facts& facts, int scope, int entry);
@@ -310,6 +312,8 @@ StatusOr<int> Lowerer::LowerCaller(const Node& node, const Operation& call) {
         LowerBranches(node, scope, entry, Selector::kIndex, node.attrs["branches"].functions());
   } else if (node.op.ends_with("While")) {
     results = LowerWhile(node, scope, entry);
+  } else if (node.Is("For")) {
+    results = LowerFor(node, scope, entry);
   }
   if (!results.ok()) return results;
 
@@ -422,6 +426,31 @@ StatusOr<int> Lowerer::LowerWhile(const Node& node, int scope, int entry) {
   const int ended = results[carried[0]].node;
   results.resize(count);
   return Add(Operation::kForward, scope, results, {ended});
+}
+
+StatusOr<int> Lowerer::LowerFor(const Node& node, int scope, int entry) {
+  const std::string& name = node.attrs["body"].function().name;
+  GN_ASSIGN_OR_RETURN(const CallGraph::Facts* facts, context_.calls.Find(name));
+  const Function& body = *facts->function;
+  std::vector<DType> takes, returns;
+  for (const NodeId id : body.arguments) takes.push_back(body.body.dtype({id}));
+  returns.push_back(DType::kInt32);
+  for (const NodeId id : body.results) returns.push_back(body.body.node(id).attrs["T"].type());
+  GN_REQUIRE(takes == returns &&
+                 std::ranges::equal(absl::MakeSpan(returns).subspan(1), node.attrs["T"].types()),
+             "function '", name, "' must take an int32 and ", node.attrs["T"].ToString(),
+             ", and return the latter");
+
+  Operation loop =
+      builder_.Plumbing(Operation::kForward, scope, OutputsOf(entry, 0, node.inputs.size()));
+  loop.kind = Operation::kKernel;
+  loop.node = &node;
+  loop.blocking = facts->traits & kBlocking;
+  loop.kernel = MakeForKernel(FunctionRunner::MakeKernel(context_.ProgramOf(*facts), name));
+  loop.outputs.clear();
+  for (const PortType& port : node.outputs) loop.outputs.push_back({port.dtype});
+  GN_ASSIGN_OR_RETURN(const int id, builder_.Add(std::move(loop)));
+  return Add(Operation::kForward, scope, OutputsOf(id, 0, node.outputs.size()), {id});
 }
 
 StatusOr<int> Lowerer::Call(const std::string& name, Program::Scope inner, const Values& arguments,

@@ -76,6 +76,9 @@ void RegisterClusteringKernels(KernelRegistry& kernels);
 void RegisterMutexKernels(KernelRegistry& kernels);
 void RegisterDeviceGlueKernels(KernelRegistry& kernels);
 void RegisterFractionalGradientKernels(KernelRegistry& kernels);
+void RegisterGeneralConvKernels(KernelRegistry& kernels);
+void RegisterUniformQuantizationKernels(KernelRegistry& kernels);
+void RegisterStagingKernels(KernelRegistry& kernels);
 
 const KernelRegistry& CpuKernels() {
   static const KernelRegistry* const kKernels = [] {
@@ -153,6 +156,9 @@ const KernelRegistry& CpuKernels() {
     RegisterMutexKernels(*kernels);
     RegisterDeviceGlueKernels(*kernels);
     RegisterFractionalGradientKernels(*kernels);
+    RegisterGeneralConvKernels(*kernels);
+    RegisterUniformQuantizationKernels(*kernels);
+    RegisterStagingKernels(*kernels);
     return kernels;
   }();
   return *kKernels;

@@ -107,6 +107,7 @@ double BinomialSample(const Philox& start, int64_t index, double trials, double 
 
 // The last two inputs, broadcast together, have the output's last axes.
 Status Binomial(KernelContext& context, Reserve reserve) {
+  constexpr int64_t kReservedPerSample = 50;  // Leaves a generator's state as TensorFlow does.
   const int first = context.num_inputs() - 2;
   GN_ASSIGN_OR_RETURN(const PartialShape shape, BroadcastShapes(context.input(first).shape(),
                                                                 context.input(first + 1).shape()));
@@ -120,7 +121,7 @@ Status Binomial(KernelContext& context, Reserve reserve) {
     CopyView(given, view, parameters[i], context.pool());
   }
   const int64_t batches = parameters[0].size(), samples = result.size() / batches;
-  const Philox start = reserve(result.size() * kBlocksPerElement);
+  const Philox start = reserve(batches * kReservedPerSample * (samples + 3) * kBlocksPerElement);
   for (int64_t i = 0; i < result.size(); ++i) {
     const int64_t batch = i % batches;
     result.mutable_data<double>()[i] =
@@ -240,6 +241,7 @@ void RegisterDistributionKernels(KernelRegistry& kernels) {
   kernels.Add("RandomPoissonV2", Stateful<Poisson>);
   kernels.Add("StatelessRandomPoisson", Stateless<Poisson>);
   kernels.Add("StatelessRandomBinomial", Stateless<Binomial>);
+  kernels.Add("StatefulRandomBinomial", FromGenerator<Binomial>);
   kernels.Add("ParameterizedTruncatedNormal", Stateful<TruncatedNormal>);
 }
 

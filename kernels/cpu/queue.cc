@@ -119,6 +119,18 @@ Status Queue::TakeUpTo(int64_t count, std::vector<Tuple>& taken, Lock& lock,
   return OkStatus();
 }
 
+StatusOr<Queue::Tuple> Queue::Peek(int64_t index, const Cancellation& cancellation) {
+  Lock lock(mutex_);
+  while (index >= std::ssize(tuples_)) GN_RETURN_IF_ERROR(Wait(lock, cancellation));
+  return tuples_[index];
+}
+
+void Queue::Clear() {
+  const Lock lock(mutex_);
+  tuples_.clear();
+  changed_.notify_all();
+}
+
 void Queue::Close(bool cancel_enqueues) {
   const Lock lock(mutex_);
   closed_ = true;

@@ -43,6 +43,9 @@ class Queue final : public Object {
   // OutOfRange where a closed queue has fewer than `least`. A call that fails takes nothing.
   StatusOr<std::vector<Tuple>> Dequeue(int64_t least, int64_t most,
                                        const Cancellation& cancellation);
+  // Waits until the queue has a tuple at `index`, and leaves it there.
+  StatusOr<Tuple> Peek(int64_t index, const Cancellation& cancellation);
+  void Clear();
   // Enqueues that already wait still finish, unless `cancel_enqueues`.
   void Close(bool cancel_enqueues);
 

@@ -72,6 +72,15 @@ def effects(g):
     return g.read(variable, tf.float32)
 
 
+@case("For")
+def counted(g):
+    specs = tf.TensorSpec([], tf.int32), tf.TensorSpec(None), tf.TensorSpec(None, tf.int32)
+    body = tf.function(lambda i, x, total: (tf.tanh(x) + tf.cast(i, tf.float32), total * 2 + i), autograph=False)
+    start, delta = g.int(-3, 3), g.pick(-2, -1, 0, 1, 3)
+    bounds = np.int32([start, start + np.sign(delta) * g.int(0, 6), delta])
+    return g.call(*bounds, [g.tensor(), g.tensor(tf.int32)], body=body.get_concrete_function(*specs))
+
+
 @case("ToBool")
 def to_bool(g):
     return g.call(g.tensor(g.pick(tf.bool, tf.string, tf.float32, tf.int32), g.shape((0, 1), high=1), 0, 1))

@@ -96,6 +96,15 @@ def convolve(g):
     return g.call(image, weights, **attrs)
 
 
+@case("Conv")
+def convolve_any_batch(g):
+    image, weights, attrs = convolution(g, g.pick("Conv2D", "Conv3D"))
+    batch = g.shape((0, 2), low=1, high=2)
+    if g.flag():
+        attrs["dilations"] = []
+    return g.call(small(g, image.dtype, [*batch, *image.shape[1:]]), weights, batch_dims=len(batch), **attrs)
+
+
 @case(
     "Conv2DBackpropInput Conv2DBackpropFilter Conv3DBackpropInput Conv3DBackpropFilter Conv3DBackpropInputV2",
     "Conv3DBackpropFilterV2 DepthwiseConv2dNativeBackpropInput DepthwiseConv2dNativeBackpropFilter",

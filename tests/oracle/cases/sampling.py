@@ -174,12 +174,19 @@ def stateless_by_parameter(g):
     return g.call(sizes, *stream(g), parameters, **({"dtype": g.dtype("dtype")} if is_poisson else {}))
 
 
-@case("StatelessRandomBinomial")
+@case("StatelessRandomBinomial StatefulRandomBinomial")
 def binomial(g):
     shapes = g.broadcastable(rank=(0, 2))
     trials, chances = g.tensor(tf.float64, shapes[0], 0, g.pick(9, 300)).round(), g.tensor(tf.float64, shapes[1], 0, 1)
     sizes = np.int32([*g.shape((0, 1)), *np.broadcast_shapes(*shapes)])
-    return g.call(sizes, *stream(g), trials, chances, dtype=g.pick(tf.float64, *INDICES))
+    dtype = g.pick(tf.float64, *INDICES)
+    if g.op.startswith("Stateless"):
+        return g.call(sizes, *stream(g), trials, chances, dtype=dtype)
+    state, algorithm = generator(g)
+    # TensorFlow's kernel loses the new state while the variable shares its initial value's buffer.
+    g.step(g.raw("RngSkip", state, algorithm, np.int64(1)))
+    g.step(g.call(state, algorithm, sizes, trials, chances, dtype=dtype))
+    return g.read(state, tf.int64)
 
 
 @case("SampleDistortedBoundingBox SampleDistortedBoundingBoxV2 StatelessSampleDistortedBoundingBox")
