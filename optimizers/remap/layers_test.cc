@@ -119,6 +119,44 @@ TEST(LayerFoldingTest, DepthwisePaddingBecomesSameForTensorFlow) {
                  {"fold_pad", padded("1, 1, 1, 1"), "", kPortable}});
 }
 
+TEST(SubsamplingTest, PixelsThatNoStridedLayerReadsAreNotComputed) {
+  const auto block = [](const char* shape, const char* padding, const char* readers) {
+    return Str("x = Placeholder(dtype=float32, shape=", shape, R"()
+      w = float32[3,2,2,2]{1, -2, 3, 0.5, -1, 2, 0.25, 4, 2, 1, -1, 3, 0.5, 2, -3, 1, 1, 1, -2, 2, 4, -1, 0.5, 3}
+      v = float32[1,1,2,2]{1, -2, 3, 0.5}
+      u = float32[1,1,2,2]{2, 1, -1, 0.25}
+      b = float32[2]{0.5, -1}
+      p = Conv2D(x, w, strides=[1,1,1,1], padding=')",
+               padding, R"(')
+      q = Relu(p)
+      r = Conv2D(q, v, strides=[1,1,1,1], padding='SAME')
+      s = BiasAdd(r, b)
+      )",
+               readers, "\ny = Conv2D(t, v, strides=[1,2,3,1], padding='SAME')");
+  };
+  const char* rule = "skip_unread_pixels";
+  const char* sibling = "t = AddV2(x, s)\ny1 = Conv2D(t, u, strides=[1,2,3,1], padding='VALID')";
+  const char* residual =
+      "Conv2D(AddV2(GatherV2(GatherV2(EnsureShape(x), #, #), #, #), "
+      "BiasAdd(Conv2D(Relu(Conv2D(EnsureShape(x), #)), #), #)), #)";
+  CheckRewrites("remap",
+                {
+                    {rule, block("[?,6,7,2]", "SAME", "t = AddV2(x, s)"), residual, kPortable},
+                    {rule, block("[1,5,6,2]", "SAME", sibling), residual, kPortable},
+                    {rule, block("[1,6,7,2]", "VALID", "t = Tanh(s)"),
+                     "Conv2D(Tanh(BiasAdd(Conv2D(Relu(Conv2D(x, #)), #), #)), #)", kPortable},
+                    {rule, block("[1,6,7,2]", "SAME", "t = Tanh(s)\ny1 = Neg(t)"), "", kPortable},
+                    {rule, block("[1,6,7,2]", "SAME", "t = Tanh(s)\ny1 = Neg(s)"), "", kPortable},
+                    {rule,
+                     block("[1,6,7,2]", "SAME",
+                           "t = Tanh(s)\ny1 = Conv2D(t, u, strides=[1,2,2,1], padding='SAME')"),
+                     "", kPortable},
+                    {rule, block("[1,6,2,2]", "SAME", "c = float32[2,1]{1, 2}\nt = Mul(s, c)"), "",
+                     kPortable},
+                    {rule, block("[1,?,7,2]", "SAME", "t = AddV2(x, s)"), "", kPortable},
+                });
+}
+
 TEST(LayerFusionTest, AResidualNetworkRestatesItsInputsShapeForTensorFlow) {
   const char* rule = "restate_input_shape";
   const std::string residual = Convolution("q = BiasAdd(p, b)\ny = AddV2(q, x)");

@@ -9,6 +9,7 @@ void AddGatedActivationRules(Rules& rules);
 void AddLayerNormRules(Rules& rules);
 void AddLayerFusionRules(Rules& rules);
 void AddSeparableFusionRules(Rules& rules);
+void AddSubsamplingRules(Rules& rules);
 
 const Rules& RemapRules() {
   static const Rules* const all = [] {
@@ -18,6 +19,7 @@ const Rules& RemapRules() {
     AddGatedActivationRules(*rules);
     AddLayerNormRules(*rules);
     AddLayerFoldingRules(*rules);
+    AddSubsamplingRules(*rules);
     AddLayerFusionRules(*rules);
     AddSeparableFusionRules(*rules);
     return rules;
