@@ -82,6 +82,12 @@ def checker(mode: str, *models: str, batch: int = 1) -> Callable[[Path], bool]:
     return check
 
 
+def paired_prediction(batch: int) -> Callable[[Path], bool]:
+    return lambda work: succeeds(
+        sys.executable, HERE / "paired_prediction.py", GRAPNEL, *sorted(zoo(work, batch).iterdir())
+    )
+
+
 def kernels(_work: Path) -> bool:
     programs = sorted(Path("bazel-bin/benchmarks").glob("*_benchmark"))
     return all(succeeds(program, "--benchmark_min_time=0.1") for program in programs)
@@ -234,6 +240,8 @@ BENCHMARKS: dict[str, Callable[[Path], bool]] = {
     "optimize": checker("optimize"),
     "predict": checker("predict"),
     "predict8": checker("predict", batch=8),
+    "paired": paired_prediction(batch=1),
+    "paired8": paired_prediction(batch=8),
     "simulator": simulator,
     "noise": checker("noise", "mobilenet_v2", "recommender", "lstm"),
     "sensitivity": sensitivity,

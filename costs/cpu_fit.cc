@@ -1,11 +1,11 @@
 #include "costs/cpu_fit.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <map>
 
 #include "absl/strings/str_split.h"
-#include "base/statistics.h"
 #include "proto/device.pb.h"
 
 namespace grapnel {
@@ -57,10 +57,19 @@ KernelModel Narrowed(KernelModel model, const KernelCall& call) {
   return model;
 }
 
+// Equal kernels of one graph share its noise, so they make one sample, with their mean time.
 std::vector<KernelSample> SamplesOf(const std::vector<TimedGraph>& graphs) {
   std::vector<KernelSample> samples;
   for (const TimedGraph& graph : graphs) {
-    samples.insert(samples.end(), graph.samples.begin(), graph.samples.end());
+    std::map<std::pair<absl::string_view, std::array<double, 5>>, std::pair<size_t, int>> seen;
+    for (const KernelSample& sample : graph.samples) {
+      const KernelCall& call = sample.call;
+      const std::array size = {call.work.flops, call.work.bytes_read, call.work.bytes_written,
+                               call.rows, call.weight_bytes};
+      auto& [index, count] = seen.try_emplace({call.op, size}, samples.size(), 0).first->second;
+      if (++count == 1) samples.push_back(sample);
+      samples[index].micros += (sample.micros - samples[index].micros) / count;
+    }
   }
   return samples;
 }
@@ -86,34 +95,10 @@ DeviceProfile WithFamiliesOnly(const DeviceProfile& general,
   return narrow;
 }
 
-DeviceProfile Joined(DeviceProfile narrow, const DeviceProfile& general) {
-  narrow.mutable_kernels()->MergeFrom(general.kernels());
-  return narrow;
-}
-
-// A shared processor's speed drifts from second to second. What all kernels of one graph miss their
-// models by is mostly that, and the more so the more of them share its time.
-void RemoveDrift(const DeviceProfile& profile, std::vector<TimedGraph>& graphs) {
-  std::vector<double> drifts;
-  for (const TimedGraph& graph : graphs) drifts.push_back(std::log(PredictedShare(graph, profile)));
-  const double usual = Median(drifts);
-  for (size_t g = 0; g < graphs.size(); ++g) {
-    TimedGraph& graph = graphs[g];
-    double sum = 0, squares = 0;
-    for (size_t i = 0; i < graph.samples.size(); ++i) {
-      sum += graph.samples[i].micros * graph.runs[i];
-      squares += std::pow(graph.samples[i].micros * graph.runs[i], 2);
-    }
-    const double trust = sum * sum / (sum * sum + squares);
-    for (KernelSample& sample : graph.samples)
-      sample.micros *= std::exp(trust * (drifts[g] - usual));
-  }
-}
-
 }  // namespace
 
-DeviceProfile FitCpu(const DeviceProfile& start, std::vector<TimedGraph> graphs) {
-  std::vector<KernelSample> samples = SamplesOf(graphs);
+DeviceProfile FitCpu(const DeviceProfile& start, const std::vector<TimedGraph>& graphs) {
+  const std::vector<KernelSample> samples = SamplesOf(graphs);
   double gflops = 1;
   for (const KernelSample& sample : samples) {
     if (sample.call.work.kind != WorkKind::kMatMul) continue;
@@ -124,12 +109,9 @@ DeviceProfile FitCpu(const DeviceProfile& start, std::vector<TimedGraph> graphs)
   FitTerms(samples, general);
   DeviceProfile narrow = WithFamiliesOnly(general, samples);
   FitTerms(samples, narrow);
-
-  RemoveDrift(Joined(narrow, general), graphs);
-  samples = SamplesOf(graphs);
-  FitTerms(samples, narrow);
   FitCorrections(samples, narrow);
-  return Joined(std::move(narrow), general);
+  narrow.mutable_kernels()->MergeFrom(general.kernels());
+  return narrow;
 }
 
 double PredictedShare(const TimedGraph& graph, const DeviceProfile& profile) {

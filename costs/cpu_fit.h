@@ -14,7 +14,8 @@ struct TimedGraph {
 };
 
 // `start` has the machine's rates and memory, and a kernel model for each kind of work.
-proto::DeviceProfile FitCpu(const proto::DeviceProfile& start, std::vector<TimedGraph> graphs);
+proto::DeviceProfile FitCpu(const proto::DeviceProfile& start,
+                            const std::vector<TimedGraph>& graphs);
 
 // The predicted time of the graph's kernels, over the measured one.
 double PredictedShare(const TimedGraph& graph, const proto::DeviceProfile& profile);
