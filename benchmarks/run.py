@@ -15,7 +15,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
 from typing import Any
 
 GRAPNEL = Path("bazel-bin/tools/grapnel")
@@ -160,10 +160,10 @@ def sensitivity(work: Path) -> bool:
 def scaling(work: Path) -> bool:
     met = []
     for words in (["inspect"], ["run"], ["optimize", "-o", str(work / "optimized.pb")]):
-        small, large = (
-            min(grapnel(*words, made_graph(work, "ladder", nodes)).seconds for _ in range(2))
-            for nodes in (20_000, 200_000)
-        )
+        # The small graph runs for as long as the large one, around it, so that both meet the same noise.
+        sizes = [20_000] * 5 + [200_000] + [20_000] * 5
+        seconds = [grapnel(*words, made_graph(work, "ladder", nodes)).seconds for nodes in sizes]
+        large, small = seconds.pop(5), mean(seconds)
         met.append(report(f"{words[0]}: 200,000 nodes ({large:.1f} s) over 20,000", large / small, "<=", 15))
     return all(met)
 
