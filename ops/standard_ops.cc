@@ -57,6 +57,7 @@ void RegisterFractionalGradientOps(OpRegistry& ops);
 void RegisterGeneralConvOps(OpRegistry& ops);
 void RegisterUniformQuantizationOps(OpRegistry& ops);
 void RegisterStagingOps(OpRegistry& ops);
+void RegisterXlaOps(OpRegistry& ops);
 
 const OpRegistry& StandardOps() {
   static const OpRegistry* const kOps = [] {
@@ -115,6 +116,7 @@ const OpRegistry& StandardOps() {
     RegisterGeneralConvOps(*ops);
     RegisterUniformQuantizationOps(*ops);
     RegisterStagingOps(*ops);
+    RegisterXlaOps(*ops);
     return ops;
   }();
   return *kOps;

@@ -79,6 +79,7 @@ void RegisterFractionalGradientKernels(KernelRegistry& kernels);
 void RegisterGeneralConvKernels(KernelRegistry& kernels);
 void RegisterUniformQuantizationKernels(KernelRegistry& kernels);
 void RegisterStagingKernels(KernelRegistry& kernels);
+void RegisterXlaKernels(KernelRegistry& kernels);
 
 const KernelRegistry& CpuKernels() {
   static const KernelRegistry* const kKernels = [] {
@@ -159,6 +160,7 @@ const KernelRegistry& CpuKernels() {
     RegisterGeneralConvKernels(*kernels);
     RegisterUniformQuantizationKernels(*kernels);
     RegisterStagingKernels(*kernels);
+    RegisterXlaKernels(*kernels);
     return kernels;
   }();
   return *kKernels;

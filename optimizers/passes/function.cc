@@ -119,8 +119,9 @@ class Inliner {
   const char* Obstacle(const Scope& scope, NodeId id, const Function& function) const {
     const Node& call = scope.node(id);
     const Graph& body = function.body;
+    const bool has_xla = scope.context().target == Target::kPortable;
     for (const Attrs* attrs : {&call.attrs, &function.attrs}) {
-      if ((*attrs)["_noinline"].boolean() || (*attrs)["_XlaMustCompile"].boolean()) {
+      if ((*attrs)["_noinline"].boolean() || (has_xla && (*attrs)["_XlaMustCompile"].boolean())) {
         return "it is marked to stay a call";
       }
     }
