@@ -119,11 +119,13 @@ class Inliner {
   const char* Obstacle(const Scope& scope, NodeId id, const Function& function) const {
     const Node& call = scope.node(id);
     const Graph& body = function.body;
-    const bool has_xla = scope.context().target == Target::kPortable;
-    for (const Attrs* attrs : {&call.attrs, &function.attrs}) {
-      if ((*attrs)["_noinline"].boolean() || (has_xla && (*attrs)["_XlaMustCompile"].boolean())) {
-        return "it is marked to stay a call";
-      }
+    const auto is_marked = [&](const char* mark) {
+      return call.attrs[mark].boolean() || function.attrs[mark].boolean();
+    };
+    // A function for XLA is marked `_noinline` too, but only TensorFlow would compile it.
+    if (is_marked("_XlaMustCompile") ? scope.context().target == Target::kPortable
+                                     : is_marked("_noinline")) {
+      return "it is marked to stay a call";
     }
     if (!MayCopy(function)) return "it is recursive, or the graph would grow too large";
     if (HasOwnState(function) && !run_.HasOneCaller(function.name)) {

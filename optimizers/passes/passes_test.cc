@@ -57,6 +57,19 @@ TEST(Function, InlinesCallsWithTheirEffects) {
   CheckRewrite("function", {"inline_call", WithX(recursive), ""});
 }
 
+TEST(Function, MarkedCallsStayUnlessTheMarkIsForAnAbsentCompiler) {
+  const auto call = [](const char* marks) {
+    return Str(WithX("y = PartitionedCall(x, f=F, Tout=[float32], "), marks, R"()
+      function F(a: float32) -> (r) {
+        r = Neg(a)
+      })");
+  };
+  const std::string compiled = call("_noinline=true, _XlaMustCompile=true");
+  CheckRewrites("function", {{"inline_call", call("_noinline=true"), ""},
+                             {"inline_call", compiled, "", Target::kPortable},
+                             {"inline_call", compiled, "*"}});
+}
+
 TEST(Function, GivesEachBranchItsOwnFunctionsAndConstants) {
   const std::string start = WithX(R"(
     p = Placeholder(dtype=bool, shape=[])

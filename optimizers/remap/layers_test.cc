@@ -119,6 +119,37 @@ TEST(LayerFoldingTest, DepthwisePaddingBecomesSameForTensorFlow) {
                  {"fold_pad", padded("1, 1, 1, 1"), "", kPortable}});
 }
 
+TEST(LayerViewTest, WhatFollowsAViewJoinsTheLayer) {
+  const auto sequence = [](const char* rest) {
+    return Str(R"(
+      x = Placeholder(dtype=float32, shape=[?,1,2,2])
+      w = float32[1,2,2,2]{1, -2, 3, 0.5, -1, 2, 0.25, 4}
+      b = float32[1,1,2]{0.5, -1}
+      p = Conv2D(x, w, strides=[1,1,1,1], padding='SAME')
+      s = Squeeze(p, squeeze_dims=[1])
+      )",
+               rest);
+  };
+  const char* arithmetic = "move_channel_arithmetic_before_view";
+  const char* activation = "move_activation_before_view";
+  const char* normalized = "m = Mul(s, b)\nn = Sub(b, m)\ny = Relu(n)";
+  CheckRewrites(
+      "remap",
+      {
+          {arithmetic, sequence(normalized), "Squeeze(_NativeConv2D(x, #, #))"},
+          {arithmetic, sequence(normalized), "Squeeze(Relu(BiasAdd(Conv2D(x, #), #)))", kPortable},
+          {arithmetic, sequence("c = float32[2,1]{1, 2}\ny = AddV2(s, c)"), ""},
+          {arithmetic, sequence("c = float32[1,1,1,2]{1, 2}\ny = AddV2(s, c)"), ""},
+          {arithmetic, sequence("y = AddV2(s, b)\ny1 = Neg(p)"), ""},
+          {arithmetic,
+           Product("n = int32[3]{-1, 2, 1}\nr = Reshape(p, n)\nc = float32[1]{2}\ny = AddV2(r, c)"),
+           ""},
+          {activation, Product("n = int32[1]{-1}\nr = Reshape(p, n)\ny = Tanh(r)"),
+           "Reshape(_NativeMatMul(x, #), #)"},
+          {activation, sequence("y = Tanh(s)\ny1 = Neg(s)"), ""},
+      });
+}
+
 TEST(SubsamplingTest, PixelsThatNoStridedLayerReadsAreNotComputed) {
   const auto block = [](const char* shape, const char* padding, const char* readers) {
     return Str("x = Placeholder(dtype=float32, shape=", shape, R"()

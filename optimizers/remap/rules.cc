@@ -8,6 +8,7 @@ void AddElementwiseChainRules(Rules& rules);
 void AddGatedActivationRules(Rules& rules);
 void AddLayerNormRules(Rules& rules);
 void AddLayerFusionRules(Rules& rules);
+void AddLayerViewRules(Rules& rules);
 void AddSeparableFusionRules(Rules& rules);
 void AddSubsamplingRules(Rules& rules);
 
@@ -19,6 +20,7 @@ const Rules& RemapRules() {
     AddGatedActivationRules(*rules);
     AddLayerNormRules(*rules);
     AddLayerFoldingRules(*rules);
+    AddLayerViewRules(*rules);
     AddSubsamplingRules(*rules);
     AddLayerFusionRules(*rules);
     AddSeparableFusionRules(*rules);
