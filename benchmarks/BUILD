@@ -61,7 +61,10 @@ grapnel_binary(
 
 grapnel_binary(
     name = "gpu_step",
-    srcs = ["gpu_step.cc"],
+    srcs = [
+        "gpu_step.cc",
+        "or_exit.h",
+    ],
     deps = [
         "//clusters:single_machine",
         "//grappler",

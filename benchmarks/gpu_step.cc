@@ -6,6 +6,7 @@
 
 #include "absl/strings/numbers.h"
 #include "base/statistics.h"
+#include "benchmarks/or_exit.h"
 #include "clusters/single_machine.h"
 #include "grappler/item_builder.h"
 #include "kernels/gpu/gpu_runtime.h"
@@ -46,7 +47,5 @@ Status Run(const std::vector<std::string>& words) {
 }  // namespace grapnel
 
 int main(int argc, char** argv) {
-  const grapnel::Status status = grapnel::Run({argv + 1, argv + argc});
-  if (!status.ok()) std::fprintf(stderr, "%s\n", std::string(status.message()).c_str());
-  return status.ok() ? 0 : 2;
+  grapnel::OrExit(grapnel::Run({argv + 1, argv + argc}));
 }

@@ -2,6 +2,7 @@
 """`grapnel serve` and `--target` as users meet them, on loopback: TLS, signals, limits and load."""
 
 import json
+import os
 import re
 import signal
 import struct
@@ -11,6 +12,7 @@ import time
 import unittest
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 from cli_test import GRAPNEL, constant, node
 
@@ -126,7 +128,9 @@ class ServeTest(unittest.TestCase):
 
     def test_load_with_clients_killed_mid_step(self):
         steady, doomed, rounds, steps, elements, doomed_bytes = 24, 8, 2, 25, 1000, 16 * MIB
-        self.serve("--reconnect-seconds", 0.2)
+        # AddressSanitizer would hold on to what the server frees.
+        with mock.patch.dict(os.environ, ASAN_OPTIONS="quarantine_size_mb=0"):
+            self.serve("--reconnect-seconds", 0.2)
         self.finish(self.client("run"))
         at_rest = resident_bytes(self.server)
 

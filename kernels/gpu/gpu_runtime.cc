@@ -38,9 +38,11 @@ class GpuPlan final : public Plan {
   Status Run(absl::Span<const Tensor> feeds, std::vector<Tensor>& fetches,
              const Cancellation& cancellation, StepTrace* trace) const override {
     std::unique_lock lock(mutex_, std::defer_lock);
+    constexpr std::chrono::milliseconds kPoll(Cancellation::kPollMillis);
+    // GCC's ThreadSanitizer does not see a lock that is timed by the steady clock.
     do {
       GN_RETURN_IF_ERROR(cancellation.Check());
-    } while (!lock.try_lock_for(std::chrono::milliseconds(Cancellation::kPollMillis)));
+    } while (!lock.try_lock_until(std::chrono::system_clock::now() + kPoll));
     Status status = CatchOutOfMemory([&] {
       return replay_ && !trace && replayed_feeds_.Matches(feeds)
                  ? RunReplay(feeds, fetches)
