@@ -19,6 +19,7 @@ grapnel_library(
 grapnel_test(
     name = "server_test",
     srcs = glob(["*_test.cc"]) + ["test_support.h"],
+    tags = ["grpc"],
     deps = [
         ":server",
         "//clusters:remote_cluster",

@@ -63,6 +63,7 @@ sh_test(
         "//tools:grapnel",
     ],
     env = {"PYTHONDONTWRITEBYTECODE": "1"},
+    tags = ["grpc"],
 )
 
 grapnel_library(

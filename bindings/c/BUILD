@@ -75,6 +75,7 @@ cc_test(
     copts = _C_OPTS,
     data = ["//bindings/testdata"],
     linkopts = ["-pthread"],
+    tags = ["grpc"],
     deps = [":c"],
 )
 
