@@ -19,9 +19,11 @@ using proto::DeviceProfile;
 // Its kernel models are where the fit starts.
 constexpr absl::string_view kStartingDevice = "epyc-7763";
 
-// A graph is timed in so many turns, of untraced steps for this long and then a traced one.
-constexpr int kTurns = 3;
-constexpr double kTurnMicros = 2'000;
+// A graph takes several steps to settle in the caches, and a trace unsettles it again. So it is
+// warmed up, then timed, and only then traced.
+constexpr double kWarmUpMicros = 10'000;
+constexpr double kTimedMicros = 10'000;
+constexpr size_t kLeastSteps = 3;
 constexpr double kLeastMicros = 1e-3;
 constexpr int kOverheadNodes = 500;
 constexpr double kLargestFootprint = 192 * kMebibyte;
@@ -35,7 +37,8 @@ constexpr BenchmarkFamily kRound[] = {
     BenchmarkFamily::kStreaming,    BenchmarkFamily::kSmallOps,   BenchmarkFamily::kRecurrence,
     BenchmarkFamily::kRecurrence,   BenchmarkFamily::kProducts,   BenchmarkFamily::kConvolutions,
     BenchmarkFamily::kSmallOps,     BenchmarkFamily::kRecurrence, BenchmarkFamily::kDepthwise,
-    BenchmarkFamily::kRecurrence,   BenchmarkFamily::kRecurrence};
+    BenchmarkFamily::kRecurrence,   BenchmarkFamily::kLookups,    BenchmarkFamily::kRecurrence,
+    BenchmarkFamily::kLookups};
 
 struct Timing {
   double step_micros = 0;  // Untraced.
@@ -43,28 +46,34 @@ struct Timing {
   std::map<std::string, int64_t> kept_bytes;
 };
 
-// Medians, as `measure` reports. The cluster has a prepared step.
-StatusOr<Timing> Time(Cluster& cluster) {
-  Timing timing;
+StatusOr<std::vector<double>> TimeSteps(Cluster& cluster, double micros, size_t least) {
   std::vector<double> steps;
-  std::map<std::string, std::vector<double>> nodes;
-  GN_RETURN_IF_ERROR(cluster.Step(nullptr).status());
-  for (int turn = 0; turn < kTurns; ++turn) {
-    for (double spent = 0; spent < kTurnMicros; spent += std::max(steps.back(), 1.0)) {
-      GN_ASSIGN_OR_RETURN(const StepResult step, cluster.Step(nullptr));
-      steps.push_back(step.micros);
-    }
+  for (double spent = 0; spent < micros || steps.size() < least;) {
+    GN_ASSIGN_OR_RETURN(const StepResult step, cluster.Step(nullptr));
+    steps.push_back(step.micros);
+    spent += std::max(step.micros, 1.0);
+  }
+  return steps;
+}
+
+// The step's median, as `measure` reports, and each node's least time, since tracing only adds to
+// it. The cluster has a prepared step.
+StatusOr<Timing> Time(Cluster& cluster) {
+  GN_RETURN_IF_ERROR(cluster.Step(nullptr).status());  // Packs the weights.
+  GN_RETURN_IF_ERROR(TimeSteps(cluster, kWarmUpMicros, 1).status());
+  GN_ASSIGN_OR_RETURN(std::vector<double> steps, TimeSteps(cluster, kTimedMicros, kLeastSteps));
+  Timing timing{std::max(Median(std::move(steps)), kLeastMicros)};
+  for (size_t i = 0; i < kLeastSteps; ++i) {
     proto::RunMetadata metadata;
     GN_RETURN_IF_ERROR(cluster.Step(&metadata).status());
     for (const auto& [name, cost] : CostsByName(metadata.cost_graph())) {
-      nodes[name].push_back(cost.micros);
+      double& least = timing.node_micros.try_emplace(name, cost.micros).first->second;
+      least = std::min(least, cost.micros);
     }
     for (const auto& node : metadata.cost_graph().node()) {
       timing.kept_bytes[node.name()] = node.persistent_memory_size();
     }
   }
-  timing.step_micros = std::max(Median(std::move(steps)), kLeastMicros);
-  for (auto& [name, micros] : nodes) timing.node_micros[name] = Median(std::move(micros));
   return timing;
 }
 

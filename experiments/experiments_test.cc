@@ -27,7 +27,7 @@ class NoisyCluster final : public Cluster {
 
   Status Prepare(const Module&, const Feeds&, const std::vector<std::string>&) override {
     const PassSettings passes = Must(Passes());
-    micros_ = 20'000 * Luck(0.02);
+    micros_ = usual_micros * Luck(0.02);
     for (const auto& [pass, gain] : {std::pair("remap", remap_gain_), std::pair("loop", 0.8)}) {
       if (!passes.Has(pass)) continue;
       micros_ /= gain;
@@ -38,9 +38,12 @@ class NoisyCluster final : public Cluster {
 
   StatusOr<StepResult> Step(proto::RunMetadata* metadata) override {
     ++(metadata ? traced_steps : plain_steps);
+    cold_traces += std::exchange(has_just_traced_, metadata != nullptr) && metadata;
     return StepResult{micros_ * Luck(0.05) * (metadata ? 10 : 1)};
   }
 
+  double usual_micros = 20'000;
+  int cold_traces = 0;
   int traced_steps = 0;
   int plain_steps = 0;
 
@@ -50,6 +53,7 @@ class NoisyCluster final : public Cluster {
   std::mt19937& random_;
   double remap_gain_;
   double micros_ = 0;
+  bool has_just_traced_ = false;
 };
 
 class NoisyTest : public testing::Test {
@@ -70,6 +74,14 @@ TEST_F(NoisyTest, MeasureKeepsTracedStepsOutOfTheTiming) {
   EXPECT_EQ(cluster.plain_steps, 25);
   EXPECT_EQ(cluster.traced_steps, 3);
   EXPECT_NEAR(measurement.step_micros.high, 20'000, 2'000);
+}
+
+TEST_F(NoisyTest, MeasureLetsAShortStepSettleBeforeEachTrace) {
+  NoisyCluster cluster(random_, 1);
+  cluster.usual_micros = 100;
+  Must(Measure(cluster, item_, {.seconds = 0.001}));
+  EXPECT_EQ(cluster.traced_steps, 3);
+  EXPECT_EQ(cluster.cold_traces, 0);
 }
 
 TEST_F(NoisyTest, AbSeldomErrsAndSeesFivePercent) {

@@ -38,9 +38,19 @@ std::map<std::string, NodeCost> CostsOf(const proto::StepStats& step) {
   return costs;
 }
 
-Status TraceSteps(Cluster& cluster, int steps, Measurement& result) {
+// Reading a trace empties the caches and lets the workers sleep, which doubles a short step's time.
+// So many untraced steps undo that. A given number of steps is kept to, since steps may change
+// state.
+int SettlingSteps(const MeasureOptions& options, double step_micros) {
+  constexpr double kSettlingMicros = 10'000, kMostSteps = 20;
+  if (options.steps > 0) return 0;
+  return static_cast<int>(std::min(kSettlingMicros / std::max(step_micros, 1.0), kMostSteps));
+}
+
+Status TraceSteps(Cluster& cluster, int steps, int settling_steps, Measurement& result) {
   std::map<std::string, std::pair<NodeCost, std::vector<double>>> samples;
   for (int i = 0; i < steps; ++i) {
+    for (int j = 0; j < settling_steps; ++j) GN_RETURN_IF_ERROR(cluster.Step(nullptr).status());
     GN_RETURN_IF_ERROR(cluster.Step(&result.metadata).status());
     for (auto& [name, cost] : CostsOf(result.metadata.step_stats())) {
       samples[name].second.push_back(cost.micros);
@@ -78,7 +88,8 @@ StatusOr<Measurement> Measure(Cluster& cluster, const GrapplerItem& item,
   }
   result.step_micros = MedianInterval(std::move(times));
   progress("tracing");
-  GN_RETURN_IF_ERROR(TraceSteps(cluster, options.traced_steps, result));
+  const int settling_steps = SettlingSteps(options, result.step_micros.estimate);
+  GN_RETURN_IF_ERROR(TraceSteps(cluster, options.traced_steps, settling_steps, result));
   return result;
 }
 

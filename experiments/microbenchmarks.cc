@@ -124,7 +124,7 @@ void AddStreaming(Builder& b, double fewest_elements, double most_elements) {
 
 // Columns of one tensor of ids are looked up, pooled and joined.
 void AddLookups(Builder& b) {
-  const int64_t rows = b.Size(16, 1024), columns = b.Size(8, 128), bag = b.Size(2, 8);
+  const int64_t rows = b.Size(4, 1024), columns = b.Size(8, 128), bag = b.Size(2, 8);
   const int64_t width = b.Size(8, rows > 64 || columns > 16 ? 32 : 256), words = b.Size(512, 4096);
   const Value ids = b.Indices({rows, columns, bag}, words);
   const bool wraps = b.Chance(0.5);
@@ -243,7 +243,9 @@ StatusOr<GrapplerItem> MakeMicrobenchmark(BenchmarkFamily family, uint64_t seed,
       break;
     case BenchmarkFamily::kSmallOps:
       repeat(40, [](Builder& each) { AddStreaming(each, 8, 2e4); });
-      repeat(3, AddLookups);
+      break;
+    case BenchmarkFamily::kLookups:
+      AddLookups(b);
       break;
     case BenchmarkFamily::kRecurrence:
       AddRecurrence(b);

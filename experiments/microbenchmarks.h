@@ -10,8 +10,9 @@ enum class BenchmarkFamily : uint8_t {
   kDepthwise,
   kProducts,    // With weights, as in dense layers, and without, as in attention.
   kStreaming,   // Elementwise ops, reductions, pooling, and moving data.
-  kSmallOps,    // Lookups and ops of a few elements, whose time is mostly overhead.
+  kSmallOps,    // Ops of a few elements, whose time is mostly overhead.
   kRecurrence,  // One loop, whose weights stay in cache.
+  kLookups,     // Embeddings. A graph has one size of them, so that small ones stay in cache.
 };
 
 // Independent blocks of a few ops each. A block starts with an op that reads a feed, so that the

@@ -62,12 +62,50 @@ TEST(VirtualCluster, RefusesWhatOverflowsUntilPlacementSpreadsIt) {
   EXPECT_GT(Must(step("default,+placement")).micros, 24e9 / 320e3);
 }
 
-TEST(Calibrate, LearnsAMachineFromItsTimes) {
-  const ClusterFactory real = Simulating(Must(Machine::Load("ryzen-7950x")));
-  const Calibration calibration = Must(Calibrate(real, {.seconds = 0}));
+// A simulated machine whose first steps are slow, and so are those that follow a trace.
+class ColdCluster final : public Cluster {
+ public:
+  explicit ColdCluster(const Machine& machine) : Cluster(0), warm_(machine) {}
+
+  std::string type() const override { return "cold"; }
+  Status Provision() override {
+    GN_RETURN_IF_ERROR(warm_.Provision());
+    devices_ = warm_.GetDevices();
+    return OkStatus();
+  }
+  Status Initialize(const GrapplerItem& item) override { return warm_.Initialize(item); }
+  Status Shutdown() override { return warm_.Shutdown(); }
+
+  Status Prepare(const Module& graph, const Feeds& feeds,
+                 const std::vector<std::string>& fetches) override {
+    warm_.MergeConfig(config());
+    return warm_.Prepare(graph, feeds, fetches);
+  }
+
+  StatusOr<StepResult> Step(proto::RunMetadata* metadata) override {
+    GN_ASSIGN_OR_RETURN(StepResult step, warm_.Step(metadata));
+    if (steps_since_trace_++ < 2) step.micros *= 2;
+    if (metadata) steps_since_trace_ = 0;
+    return step;
+  }
+
+ private:
+  VirtualCluster warm_;
+  int steps_since_trace_ = 0;
+};
+
+TEST(Calibrate, LearnsAMachineFromItsWarmSteps) {
+  const Machine machine = Must(Machine::Load("ryzen-7950x"));
+  const ClusterFactory real = Simulating(machine);
+  const ClusterFactory cold = [&]() -> StatusOr<std::unique_ptr<Cluster>> {
+    auto cluster = std::make_unique<ColdCluster>(machine);
+    GN_RETURN_IF_ERROR(cluster->Provision());
+    return cluster;
+  };
+  const Calibration calibration = Must(Calibrate(cold, {.seconds = 0}));
   const ClusterFactory learnt = Simulating(Must(Machine::Parse(ProfileText(calibration.profile))));
   for (const BenchmarkFamily family :
-       {BenchmarkFamily::kConvolutions, BenchmarkFamily::kSmallOps}) {
+       {BenchmarkFamily::kConvolutions, BenchmarkFamily::kSmallOps, BenchmarkFamily::kLookups}) {
     const GrapplerItem unseen = Must(MakeMicrobenchmark(family, 1000));
     const auto micros = [&](const ClusterFactory& factory) {
       return Must(Must(StartCluster(factory, unseen, PassSettings()))->Step(nullptr)).micros;
