@@ -107,6 +107,11 @@ KernelCall DescribeKernel(const Workload& workload, const Workload::Op& op) {
   return call;
 }
 
+// A lookup waits for each row, so how far its table is counts for more than bandwidths show.
+double TableDistance(const KernelCall& call) {
+  return call.traffic.empty() ? 0 : call.traffic[0].reuse_distance;
+}
+
 // The part of what an op reads that comes from this input.
 double BytesRead(const Workload& workload, const Workload::Op& op, Value input, double all_inputs) {
   return all_inputs > 0 ? op.work.bytes_read * Bounded(workload.port(input).bytes()) / all_inputs
@@ -330,7 +335,7 @@ KernelFeatures OpCostModel::Features(const KernelCall& call) const {
           Log(4 * Over(work.bytes_read, work.bytes_written), 1),
           Log(1 + Over(work.flops, call.rows * call.row_length), 1.5),
           Log(static_cast<double>(call.traffic.size()), 2),
-          window,
+          work.kind == WorkKind::kGather ? Log(TableDistance(call) / kMebibyte, 2) : window,
           stride,
           cached};
 }

@@ -38,7 +38,7 @@ constexpr BenchmarkFamily kRound[] = {
     BenchmarkFamily::kRecurrence,   BenchmarkFamily::kProducts,   BenchmarkFamily::kConvolutions,
     BenchmarkFamily::kSmallOps,     BenchmarkFamily::kRecurrence, BenchmarkFamily::kDepthwise,
     BenchmarkFamily::kRecurrence,   BenchmarkFamily::kLookups,    BenchmarkFamily::kRecurrence,
-    BenchmarkFamily::kLookups};
+    BenchmarkFamily::kLookups,      BenchmarkFamily::kLookups,    BenchmarkFamily::kLookups};
 
 struct Timing {
   double step_micros = 0;  // Untraced.

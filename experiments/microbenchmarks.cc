@@ -124,8 +124,10 @@ void AddStreaming(Builder& b, double fewest_elements, double most_elements) {
 
 // Columns of one tensor of ids are looked up, pooled and joined.
 void AddLookups(Builder& b) {
-  const int64_t rows = b.Size(4, 1024), columns = b.Size(8, 128), bag = b.Size(2, 8);
-  const int64_t width = b.Size(8, rows > 64 || columns > 16 ? 32 : 256), words = b.Size(512, 4096);
+  const int64_t rows = b.Size(8, 1024), columns = b.Size(8, 128), bag = b.Size(2, 8);
+  const int64_t width = b.Size(8, rows > 64 || columns > 16 ? 32 : 256);
+  // The tables range from what one core caches to what the last level does not.
+  const int64_t words = b.Size(1 << 18, 1 << 23) / (columns * width);
   const Value ids = b.Indices({rows, columns, bag}, words);
   const bool wraps = b.Chance(0.5);
   const char* pool = b.Pick<const char*>({"Mean", "Mean", "Sum"});
