@@ -46,6 +46,4 @@ Status Run(const std::vector<std::string>& words) {
 }  // namespace
 }  // namespace grapnel
 
-int main(int argc, char** argv) {
-  grapnel::OrExit(grapnel::Run({argv + 1, argv + argc}));
-}
+int main(int argc, char** argv) { grapnel::OrExit(grapnel::Run({argv + 1, argv + argc})); }
