@@ -153,11 +153,14 @@ class ServeTest(unittest.TestCase):
             for client in running:
                 client.result()
 
+        limit = at_rest + doomed_bytes
+        if "libasan" in Path(f"/proc/{self.server.pid}/maps").read_text():
+            limit += doomed * doomed_bytes // 8  # Its shadow of the memory. It looks for leaks itself.
         deadline = time.monotonic() + 60
-        while resident_bytes(self.server) > at_rest + doomed_bytes and time.monotonic() < deadline:
+        while resident_bytes(self.server) > limit and time.monotonic() < deadline:
             time.sleep(0.1)
         print(f"resident: {at_rest / MIB:.1f} MiB before, {resident_bytes(self.server) / MIB:.1f} MiB after")
-        self.assertLess(resident_bytes(self.server), at_rest + doomed_bytes)
+        self.assertLess(resident_bytes(self.server), limit)
         self.server.terminate()
         self.finish(self.server)
 
