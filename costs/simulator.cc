@@ -33,6 +33,7 @@ class StepBuilder {
         tasks_(workload.ops.size()),
         allocations_(machine.devices.size()) {
     for (int i = 0; i < workload.ops.size(); ++i) AddOp(i);
+    SetPriorities();
     for (Value fetch : workload.fetches) {
       Deliver(fetch, kHost, 1);
       if (Allocation* held = Find(workload.buffer(fetch), Location(fetch))) held->is_kept = true;
@@ -75,14 +76,20 @@ class StepBuilder {
     return list[entry->second];
   }
 
+  // A loop of its own, in which the cache misses on a large graph's attributes overlap.
+  void SetPriorities() {
+    for (int i = 0; i < workload_.ops.size(); ++i) {
+      const AttrValue& given = workload_.ops[i].node->attrs["_priority"];
+      tasks_[i].priority =
+          static_cast<double>(given.kind() == AttrKind::kInt ? given.integer() : i);
+    }
+  }
+
   void AddOp(int index) {
     const Workload::Op& op = workload_.ops[index];
     const Prediction::NodeRun& run = prediction_.nodes[index];
     const proto::DeviceProfile& profile = *machine_.devices[run.device].profile;
-    const AttrValue& priority = op.node->attrs["_priority"];
     Task task{.micros = run.cost.total, .after = {op.controls.begin(), op.controls.end()}};
-    task.priority =
-        static_cast<double>(priority.kind() == AttrKind::kInt ? priority.integer() : index);
     if (run.cost.total > 0) {
       task.resource = run.device;
       task.launch_micros = profile.launch_us() * op.runs;

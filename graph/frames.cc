@@ -1,5 +1,6 @@
 #include "graph/frames.h"
 
+#include <algorithm>
 #include <map>
 
 #include "graph/order.h"
@@ -10,6 +11,11 @@ StatusOr<Frames> FindFrames(const Graph& graph, absl::Span<const NodeId> order) 
   Frames result{.frames = {{"", -1, 0}},
                 .runs_in = std::vector<int>(graph.id_limit(), -1),
                 .output_in = std::vector<int>(graph.id_limit(), -1)};
+  if (std::ranges::none_of(
+          order, [&](NodeId id) { return IsEnter(graph.node(id)) || IsExit(graph.node(id)); })) {
+    for (const NodeId id : order) result.runs_in[id] = result.output_in[id] = Frames::kRoot;
+    return result;
+  }
   std::map<std::pair<int, std::string>, int> children;
   const auto sources_of = [](const Node& node) {
     std::vector<NodeId> sources = node.controls;

@@ -14,40 +14,67 @@ bool IsNextIteration(const Node& node) {
   return node.Is("NextIteration") || node.Is("RefNextIteration");
 }
 
+namespace {
+
+// Every node's sources but for back edges, packed. Nodes are large and scattered, so reading them
+// once in a row costs far fewer cache misses than following their edges does.
+struct PackedEdges {
+  explicit PackedEdges(const Graph& graph) {
+    std::vector<NodeId> others;
+    starts.reserve(graph.id_limit() + 1);
+    for (NodeId id = 0; id < graph.id_limit(); ++id) {
+      starts.push_back(sources.size());
+      if (!graph.Contains(id)) continue;
+      const bool is_sink = graph.uses(id).empty() && graph.control_uses(id).empty();
+      (is_sink ? sinks_first : others).push_back(id);
+      const Node& node = graph.node(id);
+      const bool is_merge = IsMerge(node);
+      const auto add = [&](NodeId source) {
+        if (source == kNoNode || (is_merge && IsNextIteration(graph.node(source)))) return;
+        sources.push_back(source);
+      };
+      for (const NodeId source : node.controls) add(source);
+      for (const Value input : node.inputs) add(input.node);
+    }
+    starts.push_back(sources.size());
+    sinks_first.insert(sinks_first.end(), others.begin(), others.end());
+  }
+
+  std::vector<size_t> starts;  // By node id, in `sources`; then the end.
+  std::vector<NodeId> sources;
+  std::vector<NodeId> sinks_first;
+};
+
+}  // namespace
+
 StatusOr<std::vector<NodeId>> TopologicalOrder(const Graph& graph) {
   enum class Mark : uint8_t { kNew, kOpen, kDone };
+  const PackedEdges edges(graph);
   std::vector<Mark> marks(graph.id_limit(), Mark::kNew);
   std::vector<NodeId> order;
   order.reserve(graph.node_count());
-  std::vector<std::pair<NodeId, size_t>> stack;  // A node, and how many of its edges are done.
+  std::vector<std::pair<NodeId, size_t>> stack;  // A node, and its next edge.
 
   // Starting from the sinks places each source just before its first reader.
-  std::vector<NodeId> roots = graph.NodeIds();
-  std::ranges::stable_partition(
-      roots, [&](NodeId id) { return graph.uses(id).empty() && graph.control_uses(id).empty(); });
-  for (const NodeId root : roots) {
+  for (const NodeId root : edges.sinks_first) {
     if (marks[root] != Mark::kNew) continue;
     marks[root] = Mark::kOpen;
-    stack.emplace_back(root, 0);
+    stack.emplace_back(root, edges.starts[root]);
     while (!stack.empty()) {
       const NodeId id = stack.back().first;
       const size_t edge = stack.back().second++;
-      const Node& node = graph.node(id);
-      if (edge == node.controls.size() + node.inputs.size()) {
+      if (edge == edges.starts[id + 1]) {
         marks[id] = Mark::kDone;
         order.push_back(id);
         stack.pop_back();
         continue;
       }
-      const NodeId source = edge < node.controls.size()
-                                ? node.controls[edge]
-                                : node.inputs[edge - node.controls.size()].node;
-      if (source == kNoNode || marks[source] == Mark::kDone) continue;
-      if (IsMerge(node) && IsNextIteration(graph.node(source))) continue;
+      const NodeId source = edges.sources[edge];
+      if (marks[source] == Mark::kDone) continue;
       GN_REQUIRE(marks[source] == Mark::kNew, "the graph has a cycle through ",
-                 graph.node(source).Describe(), " and ", node.Describe());
+                 graph.node(source).Describe(), " and ", graph.node(id).Describe());
       marks[source] = Mark::kOpen;
-      stack.emplace_back(source, 0);
+      stack.emplace_back(source, edges.starts[source]);
     }
   }
   return order;

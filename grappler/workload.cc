@@ -144,6 +144,7 @@ class Builder {
         GN_ASSIGN_OR_RETURN(fetches.emplace_back(), graph.ResolveValue(name));
       }
     }
+    workload_.ops.reserve(graph.node_count() + item.feeds.size());
     Instance main{graph, shapes};
     for (const Feed& feed : item.feeds) {
       GN_ASSIGN_OR_RETURN(feeds.emplace_back(), graph.ResolveValue(feed.name));
