@@ -103,11 +103,16 @@ def timings(program: str, pattern: str, *words: object) -> dict[str, dict[str, f
 
 def overheads(work: Path) -> bool:
     (chain,) = timings("executor", "Chain/linear_neg/1000$").values()
-    (tracing,) = timings("tracing", ".", zoo(work) / "resnet50/model.pb").values()
+    rows = timings("tracing", ".", zoo(work) / "resnet50/model.pb")
+    arena, heap = (rows[name] for name in sorted(rows))
+    print(
+        f"resnet50: tracing adds {arena['percent_while_running']:.2f}% while the step runs, "
+        f"and {arena['percent_added']:.2f}% with its RunMetadata on an arena"
+    )
     return all(
         [
             report("linear executor: ns for a node, with its kernel", chain["node"] * 1e9, "<=", 50),
-            report("resnet50: time added by tracing, %", tracing["percent_added"], "<=", 3),
+            report("resnet50: time added by tracing, with its RunMetadata on the heap, %", heap["percent_added"], "<=", 3),
         ]
     )
 

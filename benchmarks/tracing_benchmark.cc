@@ -1,4 +1,5 @@
-// What tracing adds to a step, with the making of its RunMetadata.
+// What tracing adds to a step: while it runs, and with the making of its RunMetadata, on the heap
+// or on a protobuf arena.
 //
 //   tracing_benchmark [benchmark flags] MODEL
 #include "base/clock.h"
@@ -12,7 +13,7 @@ namespace grapnel {
 namespace {
 
 // The two kinds of step alternate, so that both meet the same machine.
-void Tracing(benchmark::State& state, const std::string& path) {
+void Tracing(benchmark::State& state, const std::string& path, bool on_arena) {
   const GrapplerItem item = OrExit(BuildItem(OrExit(LoadModel(path, {})), {})).item;
   SingleMachine cluster(/*timeout_seconds=*/0, /*num_cpu_cores=*/2, /*num_gpus=*/0);
   OrExit(cluster.Provision());
@@ -20,16 +21,22 @@ void Tracing(benchmark::State& state, const std::string& path) {
   OrExit(cluster.Prepare(item.module, item.feeds, item.fetches));
   const auto time = [&](proto::RunMetadata* metadata) {
     const int64_t start = NowNanos();
-    OrExit(cluster.Step(metadata));
-    return SecondsSince(start);
+    const double running = OrExit(cluster.Step(metadata)).micros;
+    return std::pair(running, SecondsSince(start));
   };
-  std::vector<double> ratios;
+  std::vector<double> running_ratios, whole_ratios;
   for (auto _ : state) {
-    proto::RunMetadata metadata;
-    const double plain = time(nullptr);
-    ratios.push_back(time(&metadata) / plain);
+    using google::protobuf::Arena;
+    Arena arena;
+    proto::RunMetadata on_heap;
+    const auto [plain_running, plain_whole] = time(nullptr);
+    const auto [running, whole] =
+        time(on_arena ? Arena::CreateMessage<proto::RunMetadata>(&arena) : &on_heap);
+    running_ratios.push_back(running / plain_running);
+    whole_ratios.push_back(whole / plain_whole);
   }
-  state.counters["percent_added"] = 100 * (Median(std::move(ratios)) - 1);
+  state.counters["percent_while_running"] = 100 * (Median(std::move(running_ratios)) - 1);
+  state.counters["percent_added"] = 100 * (Median(std::move(whole_ratios)) - 1);
 }
 
 }  // namespace
@@ -38,8 +45,11 @@ void Tracing(benchmark::State& state, const std::string& path) {
 int main(int argc, char** argv) {
   benchmark::Initialize(&argc, argv);
   if (argc < 2) return 0;
-  benchmark::RegisterBenchmark("Tracing", grapnel::Tracing, std::string(argv[1]))
-      ->Iterations(30)
-      ->Unit(benchmark::kMillisecond);
+  for (const bool on_arena : {false, true}) {
+    benchmark::RegisterBenchmark(on_arena ? "Tracing/arena" : "Tracing/heap", grapnel::Tracing,
+                                 std::string(argv[1]), on_arena)
+        ->Iterations(60)
+        ->Unit(benchmark::kMillisecond);
+  }
   benchmark::RunSpecifiedBenchmarks();
 }

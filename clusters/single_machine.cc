@@ -146,7 +146,7 @@ StatusOr<StepResult> SingleMachine::Step(proto::RunMetadata* metadata) {
 
   if (metadata) metadata->Clear();
   if (traced) {
-    *metadata = ToRunMetadata(trace, kLocalCpuName);
+    FillRunMetadata(trace, kLocalCpuName, *metadata);
     loaded.side_work.MergeCostsInto(*metadata->mutable_cost_graph());
     int64_t& peak = peak_memory_[kLocalCpuName];
     peak = std::max(peak,

@@ -139,6 +139,17 @@ TEST_F(SingleMachineTest, TracesOnlyWithDetailedStats) {
   EXPECT_TRUE(CostsOf(Counter()).empty());
 }
 
+TEST_F(SingleMachineTest, ATraceReplacesTheLastOneOnAnArenaToo) {
+  const CostNodes expected = CostsOf(Counter());
+  google::protobuf::Arena arena;
+  auto* metadata = google::protobuf::Arena::CreateMessage<proto::RunMetadata>(&arena);
+  for (int step = 0; step < 2; ++step) Must(cluster_.Step(metadata));
+  EXPECT_EQ(metadata->cost_graph().node_size(), expected.size());
+  ASSERT_EQ(metadata->step_stats().dev_stats_size(), 1);
+  EXPECT_EQ(metadata->step_stats().dev_stats(0).node_stats_size(),
+            metadata_.step_stats().dev_stats(0).node_stats_size());
+}
+
 TEST_F(SingleMachineTest, ReportsPeakMemoryOnceEnabled) {
   GrapplerItem item =
       MakeItem("x = Placeholder(dtype=float32)\nsize = int32[1]{1000000}\ny = Fill(size, x)");

@@ -16,6 +16,7 @@ constexpr int32_t kAbsent = -1;
 }  // namespace
 
 void MergeCostGraph(const proto::CostGraphDef& other, proto::CostGraphDef& into) {
+  if (other.node().empty()) return;
   absl::flat_hash_map<std::string, proto::CostGraphDef::Node*> by_name;
   int32_t next_id = 0;
   for (proto::CostGraphDef::Node& node : *into.mutable_node()) {

@@ -67,6 +67,13 @@ void FillCost(const NodeTrace& node, proto::CostGraphDef::Node& cost) {
 
 proto::RunMetadata ToRunMetadata(const StepTrace& trace, const std::string& device) {
   proto::RunMetadata metadata;
+  FillRunMetadata(trace, device, metadata);
+  return metadata;
+}
+
+void FillRunMetadata(const StepTrace& trace, const std::string& device,
+                     proto::RunMetadata& metadata) {
+  metadata.Clear();
   proto::StepStats& step = *metadata.mutable_step_stats();
   step.add_dev_stats()->set_device(device);
   for (size_t gpu = 0; gpu < trace.gpu_peak_bytes.size(); ++gpu) {
@@ -80,7 +87,6 @@ proto::RunMetadata ToRunMetadata(const StepTrace& trace, const std::string& devi
     cost.set_device(stats.device());
     FillCost(node, cost);
   }
-  return metadata;
 }
 
 }  // namespace grapnel
