@@ -112,7 +112,7 @@ def overheads(work: Path) -> bool:
     return all(
         [
             report("linear executor: ns for a node, with its kernel", chain["node"] * 1e9, "<=", 50),
-            report("resnet50: time added by tracing, with its RunMetadata on the heap, %", heap["percent_added"], "<=", 3),
+            report("resnet50: time added by tracing, on the heap, %", heap["percent_added"], "<=", 3),
         ]
     )
 
