@@ -144,7 +144,6 @@ StatusOr<StepResult> SingleMachine::Step(proto::RunMetadata* metadata) {
     return runners.ok() ? status : runners;
   }
 
-  if (metadata) metadata->Clear();
   if (traced) {
     FillRunMetadata(trace, kLocalCpuName, *metadata);
     loaded.side_work.MergeCostsInto(*metadata->mutable_cost_graph());
@@ -155,6 +154,8 @@ StatusOr<StepResult> SingleMachine::Step(proto::RunMetadata* metadata) {
       int64_t& gpu_peak = peak_memory_[LocalGpuName(gpu)];
       gpu_peak = std::max(gpu_peak, trace.gpu_peak_bytes[gpu]);
     }
+  } else if (metadata) {
+    metadata->Clear();
   }
   return result;
 }

@@ -61,7 +61,7 @@ const KernelModel& Roofline() {
 
 // Weighted by how much each activation costs. Rectifiers are done in registers, for nothing.
 double ActivatedElements(const Node& node, const Work& work, double output_elements) {
-  if (!node.op.starts_with('_')) return 0;  // Only fused ops have them.
+  if (!node.Has(kNative)) return 0;  // Only grapnel's fused ops have them.
   const auto weight = [](const std::string& name) {
     if (name.empty() || name.find("Relu") != std::string::npos) return 0.0;
     return name == "HardSwish" ? 0.25 : name == "GeluExact" ? 1.5 : 1;
