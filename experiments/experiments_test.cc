@@ -39,10 +39,17 @@ class NoisyCluster final : public Cluster {
   StatusOr<StepResult> Step(proto::RunMetadata* metadata) override {
     ++(metadata ? traced_steps : plain_steps);
     cold_traces += std::exchange(has_just_traced_, metadata != nullptr) && metadata;
+    if (metadata && !trace_sizes.empty()) {
+      metadata->Clear();
+      for (int i = 0; i < trace_sizes.at(traced_steps - 1); ++i) {
+        metadata->mutable_cost_graph()->add_node()->set_name(Str("trace ", traced_steps));
+      }
+    }
     return StepResult{micros_ * Luck(0.05) * (metadata ? 10 : 1)};
   }
 
   double usual_micros = 20'000;
+  std::vector<int> trace_sizes;  // The nodes in each trace's cost graph.
   int cold_traces = 0;
   int traced_steps = 0;
   int plain_steps = 0;
@@ -66,6 +73,14 @@ class NoisyTest : public testing::Test {
   std::mt19937 random_{1};
   const GrapplerItem item_ = ParseItem("y = float32[]{1}");
 };
+
+TEST_F(NoisyTest, MeasureKeepsTheLastOfTheFullestTraces) {
+  NoisyCluster cluster(random_, 1);
+  cluster.trace_sizes = {3, 3, 2};
+  const Measurement measurement = Must(Measure(cluster, item_, {.steps = 5}));
+  ASSERT_EQ(measurement.metadata.cost_graph().node_size(), 3);
+  EXPECT_EQ(measurement.metadata.cost_graph().node(0).name(), "trace 2");
+}
 
 TEST_F(NoisyTest, MeasureKeepsTracedStepsOutOfTheTiming) {
   NoisyCluster cluster(random_, 1);

@@ -51,10 +51,15 @@ Status TraceSteps(Cluster& cluster, int steps, int settling_steps, Measurement& 
   std::map<std::string, std::pair<NodeCost, std::vector<double>>> samples;
   for (int i = 0; i < steps; ++i) {
     for (int j = 0; j < settling_steps; ++j) GN_RETURN_IF_ERROR(cluster.Step(nullptr).status());
-    GN_RETURN_IF_ERROR(cluster.Step(&result.metadata).status());
-    for (auto& [name, cost] : CostsOf(result.metadata.step_stats())) {
+    proto::RunMetadata trace;
+    GN_RETURN_IF_ERROR(cluster.Step(&trace).status());
+    for (auto& [name, cost] : CostsOf(trace.step_stats())) {
       samples[name].second.push_back(cost.micros);
       samples[name].first = std::move(cost);
+    }
+    // TensorFlow turns on its log of transfers without waiting, so a trace can lack some.
+    if (trace.cost_graph().node_size() >= result.metadata.cost_graph().node_size()) {
+      result.metadata = std::move(trace);
     }
   }
   for (auto& [name, entry] : samples) {

@@ -26,7 +26,7 @@ struct Measurement {
   int timed_steps = 0;
   int64_t peak_memory_bytes = 0;  // On the fullest device.
   std::vector<NodeCost> nodes;    // Medians of the traced steps, the costliest first.
-  proto::RunMetadata metadata;    // Of the last traced step.
+  proto::RunMetadata metadata;    // Of the last of the traced steps with the most nodes.
 };
 
 // The cluster's warm-up, then timed steps, then traced ones.
