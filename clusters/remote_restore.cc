@@ -4,7 +4,6 @@
 #include <set>
 
 #include "graph/order.h"
-#include "runtime/file_access.h"
 #include "session/engine.h"
 #include "session/shared_resources.h"
 
@@ -39,7 +38,8 @@ StatusOr<bool> RestoresOnlyVariables(const Module& module, const InitStep& step)
   GN_ASSIGN_OR_RETURN(const NodeId target, module.graph.ResolveNode(step.target));
   const std::set<std::string> ops = OpsBehind(module, target);
   const auto fills_table = [](const std::string& op) { return op.find("Table") != op.npos; };
-  return std::ranges::any_of(ops, RestoresCheckpoint) && std::ranges::none_of(ops, fills_table);
+  const auto restores = [](const std::string& op) { return op.starts_with("Restore"); };
+  return std::ranges::any_of(ops, restores) && std::ranges::none_of(ops, fills_table);
 }
 
 // By node, what the step leaves in the variables.

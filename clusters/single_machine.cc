@@ -1,6 +1,7 @@
 #include "clusters/single_machine.h"
 
 #include "base/clock.h"
+#include "base/readable_files.h"
 #include "clusters/local_devices.h"
 #include "kernels/gpu/gpu_runtime.h"
 #include "session/config.h"
@@ -14,6 +15,9 @@ struct SingleMachine::Loaded {
 
   // Hashing reads every weight, so a cluster that only ever sees one graph is spared it.
   bool Holds(const Module& graph) {
+    const auto& held = engine.module()->readable_files;
+    const auto& given = graph.readable_files;
+    if (held && given ? *held != *given : held != given) return false;
     if (!fingerprint) fingerprint = Fingerprint(*engine.module());
     return fingerprint == Fingerprint(graph);
   }

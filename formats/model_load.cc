@@ -4,6 +4,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
+#include "base/readable_files.h"
 #include "formats/checkpoint.h"
 #include "formats/files.h"
 #include "formats/graph_def.h"
@@ -148,6 +149,12 @@ StatusOr<Model> LoadModel(const std::string& path, const LoadOptions& options) {
     asset.path = JoinPath(JoinPath(folder, kAssetsFolder), asset.path);
   }
   GN_RETURN_IF_ERROR(LocateCheckpoint(options.checkpoint, *model));
+  ReadableFiles readable = ReadableFiles::OfModel(file_path);
+  if (!options.checkpoint.empty()) {
+    readable.AllowFile(options.checkpoint);
+    readable.AllowCheckpoint(model->checkpoint);
+  }
+  model->module.readable_files = std::make_shared<ReadableFiles>(std::move(readable));
   return model;
 }
 

@@ -10,6 +10,8 @@
 
 namespace grapnel {
 
+class ReadableFiles;
+
 struct Function {
   explicit Function(const OpRegistry& ops) : body(ops) {}
 
@@ -36,6 +38,9 @@ struct Module {
   std::map<std::string, std::shared_ptr<const Function>, std::less<>> functions;
   // GraphDef's `versions.producer`, on which a few old ops' meanings depend.
   int producer_version = 0;
+  // What its ops may read, wherever it runs in this process. Null, as for a graph that came from
+  // no file, stands for nothing.
+  std::shared_ptr<const ReadableFiles> readable_files;
   // What `formats` needs to write the module back whole.
   std::string passthrough;
 };

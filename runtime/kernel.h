@@ -12,6 +12,7 @@
 namespace grapnel {
 
 class FunctionRunner;
+class ReadableFiles;
 class ResourceManager;
 
 // What a step lends to its kernels.
@@ -121,6 +122,8 @@ struct KernelSetup {
   absl::Span<const Tensor* const> constants;
   ThreadPool& pool;
   ResourceManager& resources;
+  // Null stands for none. Kernels open files only through kernels/cpu/file_reader.h.
+  std::shared_ptr<const ReadableFiles> readable_files;
 };
 
 using KernelFunction = Status (*)(KernelContext&);

@@ -99,8 +99,9 @@ KernelOr KernelRegistry::Create(const KernelSetup& setup) const {
       constants[i] = &wide_constants[i];
     }
   }
-  GN_ASSIGN_OR_RETURN(std::unique_ptr<Kernel> inner,
-                      create({setup.node, types, constants, setup.pool, setup.resources}));
+  GN_ASSIGN_OR_RETURN(
+      std::unique_ptr<Kernel> inner,
+      create({setup.node, types, constants, setup.pool, setup.resources, setup.readable_files}));
   return std::make_unique<WidenedKernel>(std::move(inner), setup.node, entry.widening);
 }
 

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include "base/readable_files.h"
 #include "graph/order.h"
 #include "runtime/call_graph.h"
 #include "runtime/executor.h"
-#include "runtime/file_access.h"
 #include "runtime/for_loop.h"
 #include "runtime/program_builder.h"
 
@@ -55,6 +55,9 @@ struct Context {
   LoweredModule& lowered;
   CallGraph calls;
   std::vector<const CallGraph::Facts*> called;
+  std::shared_ptr<const ReadableFiles> readable_files =
+      options.allow_file_reads ? std::make_shared<ReadableFiles>(ReadableFiles::Everything())
+                               : module.readable_files;
 };
 
 // One copy of a graph in the program.
@@ -274,9 +277,6 @@ Status Lowerer::BindKernel(const Node& node, Operation& operation) {
   if (node.spec && node.Has(kWritesFiles) && !context_.options.allow_file_writes) {
     return PermissionDenied("writes files, which a model may do only with --allow-file-writes");
   }
-  if (!context_.options.allow_file_reads && ReadsFiles(node.op)) {
-    return PermissionDenied("reads files, which a server allows only with --allow-file-reads");
-  }
   absl::InlinedVector<DType, 8> types;
   absl::InlinedVector<const Tensor*, 8> constants;
   for (const Value input : operation.inputs) {
@@ -289,7 +289,8 @@ Status Lowerer::BindKernel(const Node& node, Operation& operation) {
       environment.shared_resources_of ? environment.shared_resources_of(node) : nullptr;
   GN_ASSIGN_OR_RETURN(operation.kernel,
                       environment.kernels.Create({node, types, constants, environment.pool,
-                                                  shared ? *shared : environment.resources}));
+                                                  shared ? *shared : environment.resources,
+                                                  context_.readable_files}));
   return OkStatus();
 }
 

@@ -26,7 +26,7 @@ struct PlanOptions {
   int inter_op_threads = 1;  // For dataflow; a blocking op never holds one.
   // Otherwise a step that would run a kWritesFiles op, in a function too, is PermissionDenied.
   bool allow_file_writes = false;
-  bool allow_file_reads = true;  // Likewise; see runtime/file_access.h.
+  bool allow_file_reads = false;  // Otherwise it reads only the module's `readable_files`.
 };
 
 // What a plan borrows; all must outlive it.

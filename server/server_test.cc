@@ -1,5 +1,6 @@
 #include <thread>
 
+#include "base/readable_files.h"
 #include "clusters/remote_cluster.h"
 #include "formats/files.h"
 #include "proto/master.pb.h"
@@ -133,13 +134,20 @@ TEST(ServerTest, VariablesOutliveSessionsUntilReset) {
 
 TEST(ServerTest, FilesAreOutOfReachUnlessAllowed) {
   const std::string path = JoinPath(TestFolder(), "file");
+  const std::string sample =
+      Str("sample = FixedUnigramCandidateSampler(classes, num_true=1, num_sampled=1, ",
+          "unique=false, range_max=1, vocab_file='", path, "')");
   const std::string graph = Str("path = string[]{'", path, R"('}
-    write = WriteFile(path, path)
+    weight = string[]{'1'}
+    write = WriteFile(path, weight)
     read = ReadFile(path)
-    list = MatchingFiles(path))");
+    list = MatchingFiles(path)
+    classes = int64[1,1]{0}
+  )",
+                                sample);
   const auto closed = Serve();
   const auto open = Serve({.allow_file_reads = true, .allow_file_writes = true});
-  for (const char* op : {"write", "read", "list"}) {
+  for (const char* op : {"write", "read", "list", "sample"}) {
     EXPECT_TRUE(FailsWith(Open(*closed, graph)->Run({}, {op}).status(),
                           StatusCode::kPermissionDenied, "--allow-file-"));
     Must(Open(*open, graph)->Run({}, {op}));
@@ -251,6 +259,7 @@ TEST(RemoteClusterTest, SendsTheValuesOfACheckpointThatOnlyItCanRead) {
     read_b = ReadVariableOp(b, dtype=int32)
     y = Mul(a, read_b))")));
   item.init = {{"restore"}};
+  item.module.readable_files = std::make_shared<ReadableFiles>(ReadableFiles::Everything());
   Must(Session(item.module, {.allow_file_writes = true}).Run({}, {"save"}));
 
   const auto server = Serve();

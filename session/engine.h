@@ -22,7 +22,7 @@ struct EngineOptions {
   int inter_op_threads = 1;
   ExecutorKind executor = ExecutorKind::kAuto;
   bool allow_file_writes = false;
-  bool allow_file_reads = true;
+  bool allow_file_reads = false;
   // Unless null, it holds the objects that sessions share.
   std::shared_ptr<SharedResources> shared;
   std::shared_ptr<GpuRuntime> gpus;  // Null runs everything on the CPU.

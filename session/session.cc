@@ -24,7 +24,8 @@ Backend Open(Module module, SessionOptions options) {
                            .intra_op_threads = options.intra_op_threads,
                            .inter_op_threads = options.inter_op_threads,
                            .executor = options.executor,
-                           .allow_file_writes = options.allow_file_writes},
+                           .allow_file_writes = options.allow_file_writes,
+                           .allow_file_reads = options.allow_file_reads},
                           std::move(options.config), kLocalCpuName);
 }
 

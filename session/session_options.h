@@ -18,6 +18,7 @@ struct SessionOptions {
   ExecutorKind executor = ExecutorKind::kAuto;
   // In this process. A server decides for itself.
   bool allow_file_writes = false;
+  bool allow_file_reads = false;  // Beyond the module's `readable_files`.
 
   // Empty for this process, or "grpc://HOST:PORT".
   std::string target;

@@ -160,6 +160,8 @@ grapnel_status* grapnel_session_options_set_config(grapnel_session_options* opti
 grapnel_status* grapnel_session_options_set_tls(grapnel_session_options* options,
                                                 const char* authority, const char* certificate,
                                                 const char* key);
+// Otherwise a step in this process reads only the files of the model that was loaded.
+void grapnel_session_options_allow_file_reads(grapnel_session_options* options, bool allow);
 // Otherwise a step in this process that would write a file is GRAPNEL_PERMISSION_DENIED.
 void grapnel_session_options_allow_file_writes(grapnel_session_options* options, bool allow);
 void grapnel_session_options_free(grapnel_session_options* options);

@@ -95,6 +95,10 @@ grapnel_status* grapnel_session_options_set_tls(grapnel_session_options* options
   });
 }
 
+void grapnel_session_options_allow_file_reads(grapnel_session_options* options, bool allow) {
+  if (options) options->value.allow_file_reads = allow;
+}
+
 void grapnel_session_options_allow_file_writes(grapnel_session_options* options, bool allow) {
   if (options) options->value.allow_file_writes = allow;
 }

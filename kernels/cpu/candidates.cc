@@ -6,7 +6,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
-#include "formats/files.h"
+#include "kernels/cpu/file_reader.h"
 #include "kernels/cpu/random_stream.h"
 #include "runtime/resources.h"
 
@@ -81,8 +81,8 @@ Status CheckTableFits(int64_t range) {
 }
 
 // Each line of the file ends in a weight, after its last comma.
-StatusOr<std::vector<float>> ReadUnigrams(const std::string& path) {
-  GN_ASSIGN_OR_RETURN(const std::string text, ReadFile(path));
+StatusOr<std::vector<float>> ReadUnigrams(const FileReader& files, const std::string& path) {
+  GN_ASSIGN_OR_RETURN(const std::string text, files.Read(path));
   std::vector<float> weights;
   for (const absl::string_view line : absl::StrSplit(text, '\n', absl::SkipWhitespace())) {
     GN_REQUIRE(absl::SimpleAtof(line.substr(line.rfind(',') + 1), &weights.emplace_back()), path,
@@ -92,7 +92,7 @@ StatusOr<std::vector<float>> ReadUnigrams(const std::string& path) {
 }
 
 // Those of the node's shard, with zeros for the reserved ids.
-StatusOr<std::vector<float>> UnigramWeights(const Node& node) {
+StatusOr<std::vector<float>> UnigramWeights(const Node& node, const FileReader& files) {
   const int64_t shards = node.attrs["num_shards"].integer(), shard = node.attrs["shard"].integer();
   const int64_t reserved = node.attrs["num_reserved_ids"].integer(), range = RangeOf(node);
   GN_RETURN_IF_ERROR(CheckTableFits(range));
@@ -100,7 +100,7 @@ StatusOr<std::vector<float>> UnigramWeights(const Node& node) {
              shard, " of ", shards, " cannot have ", reserved, " reserved ids");
   std::vector<float> given = node.attrs["unigrams"].reals();
   if (const std::string& path = node.attrs["vocab_file"].string(); !path.empty()) {
-    GN_ASSIGN_OR_RETURN(given, ReadUnigrams(path));
+    GN_ASSIGN_OR_RETURN(given, ReadUnigrams(files, path));
   }
   std::vector<float> weights(reserved / shards + (shard < reserved % shards));
   int64_t id = std::ssize(weights);
@@ -159,7 +159,7 @@ class AliasTable {
 };
 
 KernelOr MakeFixedSampler(const KernelSetup& setup) {
-  GN_ASSIGN_OR_RETURN(std::vector<float> weights, UnigramWeights(setup.node));
+  GN_ASSIGN_OR_RETURN(std::vector<float> weights, UnigramWeights(setup.node, FileReader(setup)));
   return MakeStateful(setup, std::bind_front(&AliasTable::Sample, AliasTable(std::move(weights))));
 }
 

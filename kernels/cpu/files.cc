@@ -1,14 +1,13 @@
 // Checkpoints and whole files.
 #include "formats/files.h"
 
-#include <glob.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cstdio>
 
 #include "formats/checkpoint.h"
-#include "runtime/kernel.h"
+#include "kernels/cpu/file_reader.h"
 
 namespace grapnel {
 namespace {
@@ -27,15 +26,7 @@ StatusOr<std::string> PathInput(const KernelContext& context, int index) {
   return path[0];
 }
 
-void AppendMatches(const std::string& pattern, std::vector<std::string>& paths) {
-  glob_t matches{};
-  if (glob(pattern.c_str(), 0, nullptr, &matches) == 0) {
-    paths.insert(paths.end(), matches.gl_pathv, matches.gl_pathv + matches.gl_pathc);
-  }
-  globfree(&matches);
-}
-
-Status Restore(KernelContext& context) {
+Status Restore(KernelContext& context, const FileReader& files) {
   const int count = context.num_outputs();
   GN_ASSIGN_OR_RETURN(const std::string prefix, PathInput(context, 0));
   GN_ASSIGN_OR_RETURN(const Strings names, StringsInput(context, 1, count));
@@ -43,7 +34,7 @@ Status Restore(KernelContext& context) {
   if (context.num_inputs() > 2) {
     GN_ASSIGN_OR_RETURN(slices, StringsInput(context, 2, count));
   }
-  GN_ASSIGN_OR_RETURN(const auto reader, CheckpointReader::Open(prefix));
+  GN_ASSIGN_OR_RETURN(const auto reader, files.OpenCheckpoint(prefix));
   for (int i = 0; i < count; ++i) {
     GN_RETURN_IF_ERROR(context.CheckCancelled());
     GN_ASSIGN_OR_RETURN(context.output(i), reader->Read(names[i], slices.empty() ? "" : slices[i]));
@@ -66,13 +57,16 @@ Status Save(KernelContext& context) {
   for (int i = 0; i < count; ++i) {
     tensors.push_back({names[i], context.input(kFirstTensor + i), kHasSlices ? slices[i] : ""});
   }
+  GN_RETURN_IF_ERROR(CheckNoPipeOrDeviceInCheckpoint(prefix));
   return WriteCheckpoint(prefix, tensors);
 }
 
 Status MergeV2Checkpoints(KernelContext& context) {
   GN_ASSIGN_OR_RETURN(const std::string merged, PathInput(context, 1));
+  GN_RETURN_IF_ERROR(CheckNoPipeOrDeviceInCheckpoint(merged));
   std::vector<std::string> prefixes;
   for (const std::string& prefix : context.input(0).values<std::string>()) {
+    GN_RETURN_IF_ERROR(CheckNoPipeOrDeviceInCheckpoint(prefix));
     if (!context.attr("allow_missing_files").boolean() || PathExists(prefix + ".index")) {
       prefixes.push_back(prefix);
     }
@@ -101,23 +95,25 @@ Status ShardedName(KernelContext& context) {
   return OkStatus();
 }
 
-Status ReadWholeFile(KernelContext& context) {
+Status ReadWholeFile(KernelContext& context, const FileReader& files) {
   GN_RETURN_IF_ERROR(context.AllocateInferredOutputs());
   GN_ASSIGN_OR_RETURN(*context.output(0).mutable_data<std::string>(),
-                      ReadFile(*context.input(0).data<std::string>()));
+                      files.Read(*context.input(0).data<std::string>()));
   return OkStatus();
 }
 
 Status WriteWholeFile(KernelContext& context) {
   GN_RETURN_IF_ERROR(context.AllocateInferredOutputs());
-  return WriteFileAtomically(*context.input(0).data<std::string>(),
-                             *context.input(1).data<std::string>());
+  const std::string& path = *context.input(0).data<std::string>();
+  if (path != "/dev/null") GN_RETURN_IF_ERROR(CheckNoPipeOrDevice(path));
+  return WriteFileAtomically(path, *context.input(1).data<std::string>());
 }
 
-Status MatchingFiles(KernelContext& context) {
+Status MatchingFiles(KernelContext& context, const FileReader& files) {
   std::vector<std::string> paths;
   for (const std::string& pattern : context.input(0).values<std::string>()) {
-    AppendMatches(pattern, paths);
+    GN_ASSIGN_OR_RETURN(const auto matches, files.Match(pattern, *context.step().cancellation));
+    paths.insert(paths.end(), matches.begin(), matches.end());
   }
   std::ranges::sort(paths);
   context.output(0) = Tensor::Vector<std::string>(paths);
@@ -127,14 +123,16 @@ Status MatchingFiles(KernelContext& context) {
 }  // namespace
 
 void RegisterFileKernels(KernelRegistry& kernels) {
-  for (const char* op : {"Restore", "RestoreSlice", "RestoreV2"}) kernels.Add(op, Restore);
+  for (const char* op : {"Restore", "RestoreSlice", "RestoreV2"}) {
+    kernels.Add(op, WithFileReader<Restore>);
+  }
   for (const char* op : {"SaveSlices", "SaveV2"}) kernels.Add(op, Save<true>);
   for (const char* op : {"ShardedFilename", "ShardedFilespec"}) kernels.Add(op, ShardedName);
   kernels.Add("Save", Save<false>);
   kernels.Add("MergeV2Checkpoints", MergeV2Checkpoints);
-  kernels.Add("ReadFile", ReadWholeFile);
+  kernels.Add("ReadFile", WithFileReader<ReadWholeFile>);
   kernels.Add("WriteFile", WriteWholeFile);
-  kernels.Add("MatchingFiles", MatchingFiles);
+  kernels.Add("MatchingFiles", WithFileReader<MatchingFiles>);
 }
 
 }  // namespace grapnel

@@ -2,7 +2,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "formats/files.h"
+#include "kernels/cpu/file_reader.h"
 #include "kernels/cpu/lookup_table.h"
 #include "kernels/cpu/string_support.h"
 #include "runtime/handles.h"
@@ -138,10 +138,11 @@ Status ImportLines(const KernelContext& context, absl::string_view text, LookupT
   return table.Import(keys, values);
 }
 
-Status ImportTextFile(KernelContext& context, LookupTable& table) {
+Status ImportTextFile(KernelContext& context, const FileReader& files) {
+  GN_ASSIGN_OR_RETURN(LookupTable* const table, HandleInput<LookupTable>(context, 0));
   GN_ASSIGN_OR_RETURN(const absl::string_view path, StringInput(context, 1));
-  GN_ASSIGN_OR_RETURN(const std::string text, ReadFile(std::string(path)));
-  return WithContext(ImportLines(context, text, table), path);
+  GN_ASSIGN_OR_RETURN(const std::string text, files.Read(std::string(path)));
+  return WithContext(ImportLines(context, text, *table), path);
 }
 
 }  // namespace
@@ -161,7 +162,7 @@ void RegisterLookupKernels(KernelRegistry& kernels) {
   add("LookupTableInsert", WithTable<Insert>);
   add("LookupTableImport", WithTable<Import>);
   add("InitializeTable", WithTable<Import>);
-  add("InitializeTableFromTextFile", WithTable<ImportTextFile>);
+  add("InitializeTableFromTextFile", WithFileReader<ImportTextFile>);
   kernels.Add("LookupTableRemoveV2", WithTable<Remove>);
 }
 

@@ -93,7 +93,10 @@ class Trial {
     for (size_t i = 0; i < feed_names.size(); ++i) feeds_.push_back(ReadTensor());
     steps_.resize(ReadNumber());
     for (PlanOptions& step : steps_) {
-      step = {.feeds = feed_names, .executor = executor, .allow_file_writes = true};
+      step = {.feeds = feed_names,
+              .executor = executor,
+              .allow_file_writes = true,
+              .allow_file_reads = true};
       step.fetches = ReadTexts();
       step.targets = ReadTexts();
     }

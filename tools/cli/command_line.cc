@@ -307,6 +307,8 @@ class Parser {
     app.add_option("--max-memory", flags_.max_memory, "Bounds tensor memory: 512MiB, 4GiB")
         ->transform(CLI::AsSizeValue(false))
         ->check(CLI::Range(int64_t{1}, kLargest));
+    app.add_flag("--allow-file-reads", flags_.allow_reads,
+                 "Lets the model read files other than its own");
     app.add_flag("--allow-file-writes", flags_.allow_writes, "Lets the model write files");
     app.option_defaults()->group("Options");
     return app;

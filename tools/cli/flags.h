@@ -74,6 +74,7 @@ struct Flags {
   std::string device = "cpu";
   std::string executor;
   int64_t max_memory = 0;
+  bool allow_reads = false;
   bool allow_writes = false;
 
   // Running elsewhere, and serve.

@@ -1,8 +1,11 @@
 #include "tools/cli/setup.h"
 
+#include <climits>
+
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
+#include "base/readable_files.h"
 #include "clusters/remote_cluster.h"
 #include "clusters/single_machine.h"
 #include "formats/messages.h"
@@ -58,6 +61,21 @@ StatusOr<Model> ModelOf(const std::string& path, const Flags& flags) {
   return *flags.in_memory->models.at(path);
 }
 
+// A path that the user feeds is one that a flag names.
+ReadableFiles ReadableFilesOf(const Module& module, const Flags& flags, const Feeds& inputs) {
+  if (flags.allow_reads) return ReadableFiles::Everything();
+  ReadableFiles readable = module.readable_files ? *module.readable_files : ReadableFiles();
+  for (const Feed& input : inputs) {
+    if (input.value.dtype() != DType::kString) continue;
+    for (const std::string& text : input.value.values<std::string>()) {
+      if (text.size() >= PATH_MAX) continue;
+      readable.AllowFile(text);
+      readable.AllowCheckpoint(text);
+    }
+  }
+  return readable;
+}
+
 StatusOr<std::unique_ptr<Cluster>> MakeRemoteCluster(const Flags& flags) {
   GN_REQUIRE(flags.device == "cpu" && !flags.allow_writes,
              "with a target, the graph chooses its devices and the server allows file writes; ",
@@ -76,6 +94,8 @@ StatusOr<Subject> LoadSubject(const std::string& path, const Flags& flags, bool 
   ShowProgress("loaded " + path);
   GN_ASSIGN_OR_RETURN(ItemRequest request, RequestOf(flags));
   request.generate_values = generate_values;
+  model.module.readable_files =
+      std::make_shared<ReadableFiles>(ReadableFilesOf(model.module, flags, request.inputs));
   StatusOr<BuiltItem> built = BuildItem(model, request);
   GN_RETURN_IF_ERROR(WithContext(built.status(), path));
   std::ranges::copy(flags.assumptions, std::back_inserter(built->assumptions));

@@ -36,6 +36,7 @@ class Options(TypedDict, total=False):
     timeout: float
     executor: str
     max_memory: int | str
+    allow_file_reads: bool
     allow_file_writes: bool
 
 

@@ -43,12 +43,14 @@ class Session:
         target: str = "",
         config: Message | None = None,
         tls: Tls | None = None,
+        allow_file_reads: bool = False,
         allow_file_writes: bool = False,
     ) -> None:
         graph = None if model is None else load(model)._handle
         options = _native.make("session_options", "session_options_new")
         _native.call("session_options_set_target", options, _native.encode(target))
         _native.call("session_options_set_config", options, *_native.sized(config))
+        _native.get("session_options_allow_file_reads", options, allow_file_reads)
         _native.get("session_options_allow_file_writes", options, allow_file_writes)
         if tls:
             _native.call("session_options_set_tls", options, *map(_native.encode, tls))
