@@ -1,3 +1,5 @@
+#include <sched.h>
+
 #include <atomic>
 #include <cmath>
 #include <random>
@@ -77,6 +79,19 @@ TEST(ThreadPoolTest, RunsEachItemOnceFromManyCallers) {
   std::thread other(count_all);
   count_all();
   other.join();
+}
+
+TEST(ThreadPoolTest, StartsNoThreadThatWouldLackACore) {
+  std::thread([] {
+    cpu_set_t one_core{};
+    CPU_SET(sched_getcpu(), &one_core);
+    ASSERT_EQ(sched_setaffinity(0, sizeof(one_core), &one_core), 0);
+    EXPECT_EQ(AvailableCores(), 1);
+    ThreadPool(16).Run(64, [](int64_t, int worker) {
+      std::this_thread::yield();
+      EXPECT_EQ(worker, 0);
+    });
+  }).join();
 }
 
 TEST(ThreadPoolTest, PassesOnAnExceptionAndStaysUsable) {

@@ -6,7 +6,8 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <fstream>
+
+#include "base/control_group.h"
 
 namespace grapnel {
 namespace {
@@ -19,8 +20,8 @@ int64_t DefaultMemoryLimit() {
     rlimit bound;
     if (getrlimit(resource, &bound) == 0) limit = std::min<uint64_t>(limit, bound.rlim_cur);
   }
-  if (uint64_t group = 0; std::ifstream("/sys/fs/cgroup/memory.max") >> group) {
-    limit = std::min(limit, group);
+  if (const std::optional<int64_t> group = ReadControlGroupLimits().memory_bytes) {
+    limit = std::min<uint64_t>(limit, *group);
   }
   return static_cast<int64_t>(limit / 4 * 3);  // The rest is for graphs, stacks and libraries.
 }

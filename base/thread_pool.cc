@@ -6,12 +6,14 @@
 #include <atomic>
 #include <condition_variable>
 #include <exception>
+#include <limits>
 #include <mutex>
 #include <thread>
 #include <utility>
 #include <vector>
 
 #include "base/clock.h"
+#include "base/control_group.h"
 #include "base/denormals.h"
 
 namespace grapnel {
@@ -19,6 +21,8 @@ namespace {
 
 // Longer than the gap between two kernels, and short enough not to starve other processes.
 constexpr int64_t kSpinNanos = 200'000;
+// Past the usual gap, an idle worker offers its core to any thread that lacks one.
+constexpr int64_t kYieldAfterNanos = 30'000;
 // Handing work to a spinning worker costs about a microsecond.
 constexpr double kMinCyclesPerTask = 8000;
 constexpr int kTasksPerThread = 4;
@@ -31,15 +35,31 @@ void Pause() {
 
 // Whether `done` came true within the spin time.
 template <typename Condition>
-bool SpinUntil(const Condition& done) {
+bool SpinUntil(const Condition& done, int64_t yield_after_nanos = kSpinNanos) {
   for (int64_t start = 0;;) {
     for (int i = 0; i < 64; ++i) {
       if (done()) return true;
       Pause();
     }
     if (start == 0) start = NowNanos();
-    if (NowNanos() - start > kSpinNanos) return false;
+    const int64_t spun = NowNanos() - start;
+    if (spun > kSpinNanos) return false;
+    if (spun > yield_after_nanos) std::this_thread::yield();
   }
+}
+
+int CoresInAffinityMask() {
+  // One cpu_set_t holds 1,024 cores, and the call fails where the machine may have more.
+  std::vector<cpu_set_t> sets(64);
+  const size_t bytes = sets.size() * sizeof(cpu_set_t);
+  return sched_getaffinity(0, bytes, sets.data()) == 0 ? CPU_COUNT_S(bytes, sets.data()) : 1;
+}
+
+// Rounded down, since a group that passes its quota is stopped for the rest of the period.
+int CoresInQuota() {
+  constexpr double kUnlimited = std::numeric_limits<int>::max();
+  static const double kCores = ReadControlGroupLimits().cores.value_or(kUnlimited);
+  return static_cast<int>(std::clamp(kCores, 1.0, kUnlimited));
 }
 
 }  // namespace
@@ -50,7 +70,7 @@ struct ThreadPool::State {
     int64_t end;
   };
 
-  explicit State(int threads) : shares(threads) {}
+  explicit State(int threads) : spins(threads <= CoresInQuota()), shares(threads) {}
 
   void Work(int worker) {
     try {
@@ -71,7 +91,7 @@ struct ThreadPool::State {
     [[maybe_unused]] const FlushDenormals flush;
     for (uint64_t seen = 0;;) {
       const auto has_news = [&] { return job != seen || stopping; };
-      if (!SpinUntil(has_news)) {
+      if (!spins || !SpinUntil(has_news, kYieldAfterNanos)) {
         std::unique_lock lock(mutex);
         ++sleepers;
         wake.wait(lock, has_news);
@@ -87,7 +107,8 @@ struct ThreadPool::State {
     }
   }
 
-  std::vector<Share> shares;
+  const bool spins;           // Not where that would use up the quota that the work needs.
+  std::vector<Share> shares;  // One for each thread that runs.
   const absl::FunctionRef<void(int64_t, int)>* body = nullptr;
   alignas(64) std::atomic<uint64_t> job = 0;  // Odd while a job is open.
   std::atomic<bool> stopping = false;
@@ -100,15 +121,14 @@ struct ThreadPool::State {
   std::vector<std::thread> workers;
 };
 
-int AvailableCores() {
-  cpu_set_t cores;
-  return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) : 1;
-}
+int AvailableCores() { return std::min(CoresInAffinityMask(), CoresInQuota()); }
 
 ThreadPool::ThreadPool(int threads)
-    : size_(std::max(threads, 1)), state_(std::make_unique<State>(size_)) {
+    : size_(std::max(threads, 1)),
+      // A thread without a core of its own would only take turns with the others.
+      state_(std::make_unique<State>(std::min(size_, CoresInAffinityMask()))) {
   try {
-    for (int worker = 1; worker < size_; ++worker) {
+    for (int worker = 1; worker < std::ssize(state_->shares); ++worker) {
       state_->workers.emplace_back([state = state_.get(), worker] { state->Serve(worker); });
     }
   } catch (const std::system_error&) {
@@ -127,13 +147,14 @@ ThreadPool::~ThreadPool() {
 
 void ThreadPool::Run(int64_t tasks, absl::FunctionRef<void(int64_t, int)> body) {
   State& state = *state_;
-  if (tasks <= 1 || size_ == 1 || state.busy.exchange(true, std::memory_order_acquire)) {
+  const int64_t threads = std::ssize(state.shares);
+  if (tasks <= 1 || threads == 1 || state.busy.exchange(true, std::memory_order_acquire)) {
     for (int64_t task = 0; task < tasks; ++task) body(task, 0);
     return;
   }
-  for (int i = 0; i < size_; ++i) {
-    state.shares[i].next.store((tasks * i + size_ - 1) / size_, std::memory_order_relaxed);
-    state.shares[i].end = (tasks * (i + 1) + size_ - 1) / size_;
+  for (int i = 0; i < threads; ++i) {
+    state.shares[i].next.store((tasks * i + threads - 1) / threads, std::memory_order_relaxed);
+    state.shares[i].end = (tasks * (i + 1) + threads - 1) / threads;
   }
   state.body = &body;
   ++state.job;
