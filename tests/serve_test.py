@@ -76,7 +76,7 @@ class ServeTest(unittest.TestCase):
 
     def await_steps(self, count):
         for _ in range(count):
-            self.assertEqual(self.server.stderr.readline(), "in the step\n")
+            self.assertEqual(self.server.stderr.readline(), "[model] in the step\n")
 
     def test_measure_and_ab(self):
         self.serve()

@@ -1,6 +1,7 @@
 // Statuses, buffers and cancellations.
 #include "bindings/c/boundary.h"
 
+#include "base/printable.h"
 #include "formats/messages.h"
 #include "proto/config.pb.h"
 
@@ -33,7 +34,8 @@ grapnel_status* Guard(absl::FunctionRef<Status()> work) noexcept {
   try {
     const Status status = Catch(work);
     if (status.ok()) return nullptr;
-    return new grapnel_status{static_cast<grapnel_code>(status.code()), Str(status.message())};
+    return new grapnel_status{static_cast<grapnel_code>(status.code()),
+                              MessageOf(status).ToString()};
   } catch (const std::bad_alloc&) {
     return &out_of_memory;
   }

@@ -6,7 +6,6 @@
 #include "base/version.h"
 #include "bindings/c/boundary.h"
 #include "tools/cli/command_line.h"
-#include "tools/cli/display.h"
 #include "tools/cli/in_memory.h"
 
 namespace grapnel::c {
@@ -44,7 +43,6 @@ StatusOr<Reply> Execute(const std::string& name, const Request& request,
   // Some commands take a failed step as a finding, which a cancelled one is not.
   GN_RETURN_IF_ERROR(cancellation.Check());
   GN_RETURN_IF_ERROR(answer.status());
-  answer->text = Printable(answer->text);
   std::string json = JsonText(answer->json);
   return Reply{*std::move(answer), std::move(json)};
 }
@@ -141,7 +139,7 @@ grapnel_status* grapnel_optimize(const grapnel_request* request,
 const char* grapnel_answer_json(const grapnel_answer* answer) { return answer->value.json.c_str(); }
 
 const char* grapnel_answer_text(const grapnel_answer* answer) {
-  return answer->value.answer.text.c_str();
+  return answer->value.answer.text.ToString().c_str();
 }
 
 bool grapnel_answer_check_failed(const grapnel_answer* answer) {

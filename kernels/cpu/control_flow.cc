@@ -3,6 +3,9 @@
 #include <chrono>
 #include <cstdio>
 
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "base/printable.h"
 #include "runtime/kernel.h"
 #include "runtime/truth.h"
 
@@ -24,9 +27,14 @@ std::string Summary(const KernelContext& context) {
   return text;
 }
 
-// Whichever stream a model names: standard output is kept for grapnel's own answers.
-void WriteToStandardError(const std::string& text) {
-  std::fwrite(text.data(), 1, text.size(), stderr);
+// Whichever stream a model names: standard output is kept for grapnel's own answers. Each line is
+// whole and marked, so that none passes for one of grapnel's.
+void WriteToStandardError(absl::string_view text) {
+  Lines lines;
+  for (const absl::string_view line : absl::StrSplit(absl::StripSuffix(text, "\n"), '\n')) {
+    lines += Lines("[model] ", line, "\n");
+  }
+  std::fputs(lines.ToString().c_str(), stderr);
 }
 
 Status Assert(KernelContext& context) {

@@ -38,9 +38,9 @@ Answer BeginAnswer(const BuiltItem& built) {
   if (assumptions.empty()) return answer;
   answer.text = "Assumed:\n";
   for (size_t i = 0; i < std::min(assumptions.size(), kMostShown); ++i)
-    answer.text += Str("  ", assumptions[i], "\n");
+    answer.text += Lines("  ", assumptions[i], "\n");
   if (assumptions.size() > kMostShown)
-    answer.text += Str("  and ", assumptions.size() - kMostShown, " more, which --json lists.\n");
+    answer.text += Lines("  and ", assumptions.size() - kMostShown, " more, which --json lists.\n");
   answer.text += "\n";
   return answer;
 }
@@ -49,9 +49,9 @@ Status AddMeasurement(const Measurement& measurement, const Flags& flags, Answer
   const Interval& step = measurement.step_micros;
   answer.json["step_time_us"] = {{"median", step.estimate}, {"low", step.low}, {"high", step.high}};
   answer.json["peak_memory_bytes"] = measurement.peak_memory_bytes;
-  answer.text += Str("Step time    ", FormatMicros(step.estimate), " (", FormatMicros(step.low),
-                     " to ", FormatMicros(step.high), ")\nPeak memory  ",
-                     FormatBytes(static_cast<double>(measurement.peak_memory_bytes)), "\n");
+  answer.text += Lines("Step time    ", FormatMicros(step.estimate), " (", FormatMicros(step.low),
+                       " to ", FormatMicros(step.high), ")\nPeak memory  ",
+                       FormatBytes(static_cast<double>(measurement.peak_memory_bytes)), "\n");
 
   double total = 0;
   for (const NodeCost& node : measurement.nodes) total += node.micros;
@@ -76,7 +76,7 @@ Status AddMeasurement(const Measurement& measurement, const Flags& flags, Answer
     entry["time_us"] = node.micros;
     entry["output_bytes"] = node.output_bytes;
   }
-  answer.text += ops.ToString() + nodes.ToString();
+  answer.text += ops.ToLines() + nodes.ToLines();
 
   if (!flags.trace.empty())
     GN_RETURN_IF_ERROR(WriteTimeline(flags.trace, measurement.metadata.step_stats()));

@@ -120,9 +120,9 @@ void NameNodes(const Metric& metric, const Cost* before, const Cost& now, Answer
                                        {"before", grew ? Json(node.before) : Json()},
                                        {"now", node.now}});
   }
-  answer.text +=
-      Str(grew ? "The nodes that grew" : "The costliest nodes",
-          nodes.size() > kNodesNamed ? Str(" (of ", nodes.size(), ")") : "", ":", table.ToString());
+  answer.text += Lines(grew ? "The nodes that grew" : "The costliest nodes",
+                       nodes.size() > kNodesNamed ? Str(" (of ", nodes.size(), ")") : "", ":",
+                       table.ToLines());
 }
 
 // A measured time is over its budget only where all of its interval is.
@@ -151,7 +151,7 @@ void Judge(const std::vector<Budget>& budgets, const std::optional<StepCosts>& b
     }
     if (!has_budget) table.Add({metric.name, metric.format(total), "", "", ""});
   }
-  answer.text += table.ToString().substr(1);
+  answer.text += table.ToLines(/*after_blank_line=*/false);
 
   const Metric* named = nullptr;
   for (const Budget& budget : budgets) {
@@ -159,8 +159,8 @@ void Judge(const std::vector<Budget>& budgets, const std::optional<StepCosts>& b
     if (!is_over(budget) || std::exchange(named, &metric) == &metric) continue;
     const Cost& cost = now.*metric.cost;
     answer.check_failed = true;
-    answer.text += Str("\nOver the ", metric.name, " budget: ", metric.format(cost.total),
-                       ", where ", budget.source, " allows ", metric.format(budget.limit), ".\n");
+    answer.text += Lines("\nOver the ", metric.name, " budget: ", metric.format(cost.total),
+                         ", where ", budget.source, " allows ", metric.format(budget.limit), ".\n");
     NameNodes(metric, baseline ? &((*baseline).*metric.cost) : nullptr, cost, answer);
   }
   answer.json["passed"] = !answer.check_failed;
@@ -190,7 +190,7 @@ void NoteOtherSetup(const StepCosts& baseline, const StepCosts& now, Answer& ans
     const std::string note =
         Str("The baseline's ", key, ": ", old->second, ". This run's: ", value, ".");
     answer.json["notes"].push_back(note);
-    answer.text += Str("\n", note, "\n");
+    answer.text += Lines("\n", note, "\n");
   }
 }
 
@@ -221,13 +221,13 @@ StatusOr<Answer> CheckCommand(const Flags& flags) {
   Answer answer = BeginAnswer(subject.built);
   answer.json["simulated"] = flags.simulate;
   answer.text +=
-      Str(flags.simulate ? "Simulated for " : "Measured on ", now.setup["hardware"], ":\n");
+      Lines(flags.simulate ? "Simulated for " : "Measured on ", now.setup["hardware"], ":\n");
   Judge(budgets, baseline, now, micros.low, answer);
   if (baseline) NoteOtherSetup(*baseline, now, answer);
   if (flags.check.update) {
     GN_RETURN_IF_ERROR(WriteBaseline(flags.check.baseline, now));
     answer.json["output"] = AbsolutePath(flags.check.baseline);
-    answer.text += Str("\nWrote ", flags.check.baseline, "\n");
+    answer.text += Lines("\nWrote ", flags.check.baseline, "\n");
   }
   return answer;
 }
@@ -242,8 +242,8 @@ Status CheckSlowdown(const Flags& flags, const Variant& a, const Variant& b, con
   if (!is_over) return OkStatus();
   answer.check_failed = true;
   answer.text +=
-      Str("\nOver the time budget: B takes ", FormatShare(1 / result.speedup.estimate - 1, 1),
-          " longer than A, where --max-slowdown allows ", allowed, "%.\n");
+      Lines("\nOver the time budget: B takes ", FormatShare(1 / result.speedup.estimate - 1, 1),
+            " longer than A, where --max-slowdown allows ", allowed, "%.\n");
   StepCosts before, now;
   GN_RETURN_IF_ERROR(TimeStep(flags, a, before).status());
   GN_RETURN_IF_ERROR(TimeStep(flags, b, now).status());

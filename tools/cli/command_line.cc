@@ -164,7 +164,7 @@ class Parser {
     EndProgress();
     const StatusOr<std::string> text = answer.ok() ? Render(*answer) : answer.status();
     if (!text.ok()) {
-      std::fprintf(stderr, "grapnel: %s\n", Printable(DescribeError(text.status())).c_str());
+      std::fprintf(stderr, "grapnel: %s\n", DescribeError(text.status()).ToString().c_str());
       return ExitStatusOf(text.status());
     }
     if (std::fputs(text->c_str(), stdout) < 0 || std::fflush(stdout) != 0) return kRunFailed;
@@ -240,17 +240,17 @@ class Parser {
     if (flags_.json || flags_.format == "json") return JsonText(answer.json) + "\n";
     if (flags_.format == "csv") return ToCsv(answer.json, flags_.table);
     if (flags_.format == "markdown") return ToMarkdown(answer.json, flags_.table, flags_.top);
-    return Printable(answer.text);
+    return answer.text.ToString();
   }
 
-  std::string DescribeError(const Status& error) const {
+  Lines DescribeError(const Status& error) const {
     const std::string message(error.message());
     const auto names = [&](const std::string& model) {
       return !model.empty() && message.find(model) != std::string::npos;
     };
     return flags_.model.empty() || names(flags_.model) || names(flags_.other_model)
-               ? message
-               : Str(flags_.model, ": ", message);
+               ? MessageOf(error)
+               : Lines(flags_.model, ": ", MessageOf(error));
   }
 
   CLI::App& AddCommand(const char* name, const char* description, Command command) {

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/printable.h"
 #include "base/tensor.h"
 #include "tools/cli/flags.h"
 #include "tools/cli/json.h"
@@ -16,7 +17,7 @@ struct Model;
 
 struct Answer {
   Json json = Json::object();
-  std::string text;  // Printed unless --json is given.
+  Lines text;  // Printed unless --json is given.
   bool check_failed = false;
   // For the bindings: the values of `run`'s outputs, and what `optimize` made and did not write.
   std::vector<Tensor> outputs;

@@ -54,7 +54,7 @@ StatusOr<Answer> PriceEach(const Flags& flags, const Variant& variant, Answer an
     answer.check_failed = true;
     answer.json["outputs_match"] = false;
   }
-  answer.text += table.ToString();
+  answer.text += table.ToLines();
   return answer;
 }
 
@@ -84,13 +84,13 @@ StatusOr<Answer> AbCommand(const Flags& flags) {
       {"A", FormatMicros(result.a_micros), a_spec.value_or(a_passes.ToString()), flags.model});
   sides.Add({"B", FormatMicros(result.b_micros), b_spec.value_or(b_passes.ToString()),
              two_models ? flags.other_model : flags.model});
-  answer.text += Str("Verdict on B  ", VerdictText(result), "\nSpeed-up      ",
-                     SpeedupText(result.speedup), ", a 95% interval from ", result.steps,
-                     " steps a side in ", result.rounds, " rounds\nOutputs       ",
-                     flags.simulate           ? "are not computed in a simulation"
-                     : result.outputs.match() ? "match"
-                                              : result.outputs.difference,
-                     "\n", sides.ToString());
+  answer.text += Lines("Verdict on B  ", VerdictText(result), "\nSpeed-up      ",
+                       SpeedupText(result.speedup), ", a 95% interval from ", result.steps,
+                       " steps a side in ", result.rounds, " rounds\nOutputs       ",
+                       flags.simulate           ? "are not computed in a simulation"
+                       : result.outputs.match() ? "match"
+                                                : result.outputs.difference,
+                       "\n", sides.ToLines());
   if (flags.max_slowdown_percent) GN_RETURN_IF_ERROR(CheckSlowdown(flags, a, b, result, answer));
   if (flags.each) return PriceEach(flags, b, std::move(answer));
   return answer;
@@ -109,8 +109,8 @@ StatusOr<Answer> VerifyCommand(const Flags& flags) {
   if (const std::optional<RewriteRecord>& culprit = result.culprit) {
     answer.json["culprit"] = {
         {"pass", culprit->pass}, {"rule", culprit->rule}, {"node", culprit->node}};
-    answer.text += Str("Results differ from rule '", culprit->rule, "' of pass '", culprit->pass,
-                       "' on, at node '", culprit->node, "'.\n");
+    answer.text += Lines("Results differ from rule '", culprit->rule, "' of pass '", culprit->pass,
+                         "' on, at node '", culprit->node, "'.\n");
   } else {
     answer.text += "The passes keep the results.\n";
   }
@@ -124,7 +124,7 @@ StatusOr<Answer> VerifyCommand(const Flags& flags) {
     table.Add({trial.inputs, Str(trial.outputs.relative_error),
                trial.skipped ? "skipped: the plain graph fails" : outcome});
   }
-  answer.text += table.ToString();
+  answer.text += table.ToLines();
   return answer;
 }
 
@@ -140,9 +140,9 @@ StatusOr<Answer> TuneCommand(const Flags& flags) {
   Answer answer = BeginAnswer(subject.built);
   answer.json["passes"] = result.best.ToString();
   answer.json["untried"] = result.untried;
-  answer.text += Str("Best: --passes ", result.best.ToString(), "\n");
+  answer.text += Lines("Best: --passes ", result.best.ToString(), "\n");
   if (!result.untried.empty())
-    answer.text += Str("No time was left for ", absl::StrJoin(result.untried, ", "), ".\n");
+    answer.text += Lines("No time was left for ", absl::StrJoin(result.untried, ", "), ".\n");
   Table table({"change", "speed-up", "verdict", "kept"});
   Json& trials = answer.json["trials"] = Json::array();
   for (const TuneTrial& trial : result.trials) {
@@ -151,7 +151,7 @@ StatusOr<Answer> TuneCommand(const Flags& flags) {
     table.Add({trial.change, SpeedupText(trial.result.speedup), VerdictText(trial.result),
                trial.kept ? "yes" : "no"});
   }
-  answer.text += table.ToString();
+  answer.text += table.ToLines();
   if (!flags.output.empty()) {
     GN_ASSIGN_OR_RETURN(proto::ConfigProto config, ConfigOf(flags));
     *config.mutable_graph_options()->mutable_rewrite_options() = ToRewriterConfig(result.best);

@@ -6,7 +6,6 @@
 #include <cstdio>
 #include <initializer_list>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "base/clock.h"
 
@@ -47,15 +46,6 @@ std::string FormatShare(double part, double whole) {
 }
 std::string FormatRatio(double ratio) { return absl::StrFormat("%.2fx", ratio); }
 
-std::string Printable(const std::string& text) {
-  std::string printable;
-  for (const char byte : text) {
-    printable += absl::ascii_iscntrl(byte) && byte != '\n' ? absl::StrFormat("\\x%02x", byte)
-                                                           : std::string(1, byte);
-  }
-  return printable;
-}
-
 Table::Table(std::vector<std::string> headings) {
   for (std::string& heading : headings) {
     aligned_right_.push_back(heading.starts_with('>'));
@@ -64,22 +54,29 @@ Table::Table(std::vector<std::string> headings) {
   Add(std::move(headings));
 }
 
-std::string Table::ToString() const {
+void Table::Add(std::vector<std::string> row) {
+  // Here, so that an escape counts towards its column's width.
+  for (std::string& cell : row) cell = Printable(cell);
+  rows_.push_back(std::move(row));
+}
+
+Lines Table::ToLines(bool after_blank_line) const {
   if (rows_.size() == 1) return "";
   std::vector<size_t> widths(aligned_right_.size());
   for (const auto& row : rows_) {
     for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], Width(row[i]));
   }
-  std::string text = "\n";
+  Lines lines = after_blank_line ? "\n" : "";
   for (const auto& row : rows_) {
+    std::string text;
     for (size_t i = 0; i < row.size(); ++i) {
       const std::string padding(widths[i] - Width(row[i]), ' ');
       text += (aligned_right_[i] ? padding + row[i] : row[i] + padding) + "  ";
     }
     text.erase(text.find_last_not_of(' ') + 1);
-    text += '\n';
+    lines += Lines(text, "\n");
   }
-  return text;
+  return lines;
 }
 
 void BeginProgress() { start_nanos = NowNanos(); }

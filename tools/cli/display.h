@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "base/printable.h"
+
 namespace grapnel {
 
 std::string FormatMicros(double micros);             // "12.3 ms"
@@ -12,17 +14,14 @@ std::string FormatCount(double count);               // "25.6 M"
 std::string FormatShare(double part, double whole);  // "41.0%"
 std::string FormatRatio(double ratio);               // "1.42x"
 
-// Escapes control characters but newline, so that a name in a model cannot command the terminal.
-std::string Printable(const std::string& text);
-
 class Table {
  public:
   // A heading that starts with '>' is of a column that is aligned right.
   explicit Table(std::vector<std::string> headings);
 
-  void Add(std::vector<std::string> row) { rows_.push_back(std::move(row)); }
-  // With a blank line before it; empty without rows.
-  std::string ToString() const;
+  void Add(std::vector<std::string> row);
+  // Empty without rows.
+  Lines ToLines(bool after_blank_line = true) const;
 
  private:
   std::vector<std::vector<std::string>> rows_;

@@ -82,7 +82,7 @@ std::string CsvText(std::string text) {
   const size_t first = text.find_first_not_of(" \t\r\n");
   if (first != std::string::npos && absl::StrContains("=+-@", text[first])) text.insert(0, "'");
   // Semicolons too, which part cells in some locales.
-  if (text.find_first_of(",;\"\n") == std::string::npos) return Printable(text);
+  if (text.find_first_of(",;\"") == std::string::npos) return Printable(text);
   return Str("\"", absl::StrReplaceAll(Printable(text), {{"\"", "\"\""}}), "\"");
 }
 
@@ -97,7 +97,7 @@ std::string MarkdownText(const std::string& text) {
     if (absl::StrContains("\\`*[]<>&|~$@", c) || (c == '_' && !is_inside_word) || starts_link) {
       escaped += '\\';
     }
-    escaped += c == '\n' ? ' ' : c;
+    escaped += c;
   }
   return escaped;
 }

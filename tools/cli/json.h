@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "base/printable.h"
 #include "nlohmann/json.hpp"
 
 namespace grapnel {
@@ -10,7 +11,7 @@ using Json = nlohmann::ordered_json;
 
 // Names in a model are any bytes; those that are not UTF-8 become U+FFFD.
 inline std::string JsonText(const Json& json, int indent = -1) {
-  return json.dump(indent, ' ', false, Json::error_handler_t::replace);
+  return PrintableJson(json.dump(indent, ' ', false, Json::error_handler_t::replace));
 }
 
 }  // namespace grapnel

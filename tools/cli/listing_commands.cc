@@ -36,7 +36,7 @@ void AddTensors(const BuiltItem& built, const ModelSummary& summary, Answer& ans
       ++output;
     }
   }
-  answer.text += table.ToString();
+  answer.text += table.ToLines();
 }
 
 }  // namespace
@@ -62,15 +62,15 @@ StatusOr<Answer> InspectCommand(const Flags& flags) {
                       {"parameter_bytes", summary.parameter_bytes},
                       {"flops", summary.flops},
                       {"guessed_share", summary.guessed_share}});
-  answer.text += Str("A ", NameOf(model.format), " of ", model.stored_node_count, " nodes and ",
-                     model.module.functions.size(), " functions.\n");
+  answer.text += Lines("A ", NameOf(model.format), " of ", model.stored_node_count, " nodes and ",
+                       model.module.functions.size(), " functions.\n");
   if (!signatures.empty())
-    answer.text += Str("Signatures  ", absl::StrJoin(signatures, ", "), "\n");
-  answer.text += Str(
+    answer.text += Lines("Signatures  ", absl::StrJoin(signatures, ", "), "\n");
+  answer.text += Lines(
       "Parameters  ", FormatCount(summary.parameters), " (", FormatBytes(summary.parameter_bytes),
       ")\nFlops       ", FormatCount(summary.flops), " a step",
       summary.guessed_share > 0
-          ? Str("; ", FormatShare(summary.guessed_share, 1), " of the work is a guess\n")
+          ? Lines("; ", FormatShare(summary.guessed_share, 1), " of the work is a guess\n")
           : "\n");
   AddTensors(subject.built, summary, answer);
 
@@ -82,8 +82,8 @@ StatusOr<Answer> InspectCommand(const Flags& flags) {
     if (!CanRunOp(op.op)) unsupported.push_back(op.op);
   }
   answer.json["unsupported_ops"] = unsupported;
-  answer.text += Str(ops.ToString(), "\nUnsupported ops: ",
-                     unsupported.empty() ? "none" : absl::StrJoin(unsupported, ", "), "\n");
+  answer.text += Lines(ops.ToLines(), "\nUnsupported ops: ",
+                       unsupported.empty() ? "none" : absl::StrJoin(unsupported, ", "), "\n");
   return answer;
 }
 
@@ -97,7 +97,7 @@ StatusOr<Answer> PassesCommand(const Flags&) {
                                      {"description", pass.description}});
     table.Add({pass.name, pass.on_by_default ? "on" : "off", pass.field, pass.description});
   }
-  answer.text = table.ToString().substr(1);
+  answer.text = table.ToLines(/*after_blank_line=*/false);
   return answer;
 }
 
@@ -130,7 +130,7 @@ StatusOr<Answer> DevicesCommand(const Flags& flags) {
                  FormatBytes(bytes), Str(profile.memory().gigabytes_per_second(), " GB/s"),
                  profile.fitted_to().empty() ? "not fitted" : "fitted to measurements"});
   }
-  answer.text = table.ToString().substr(1) + catalog.ToString();
+  answer.text = table.ToLines(/*after_blank_line=*/false) + catalog.ToLines();
   return answer;
 }
 

@@ -116,7 +116,7 @@ Status Deliver(Model model, const GrapplerItem& item, const Flags& flags, Answer
   if (!StaysInMemory(flags)) {
     ShowProgress("writing " + flags.output);
     answer.json["output"] = AbsolutePath(flags.output);
-    answer.text += Str("Wrote ", flags.output, ", a ", NameOf(OutputFormat(model, flags)), ": ");
+    answer.text += Lines("Wrote ", flags.output, ", a ", NameOf(OutputFormat(model, flags)), ": ");
     return SaveModel(model, item.module, flags.output, {NamesOf(item.feeds), item.fetches});
   }
   const auto old_functions = std::exchange(model.module, item.module).functions;
@@ -154,7 +154,7 @@ void AddReport(const OptimizeReport& report, Answer& answer) {
   }
   answer.json["timed_out"] = report.timed_out;
   if (report.timed_out) answer.text += "The passes ran out of time and stopped early.\n";
-  answer.text += table.ToString();
+  answer.text += table.ToLines();
 }
 
 void AddExplanations(const OptimizeReport& report, const std::string& node, Answer& answer) {
@@ -168,7 +168,7 @@ void AddExplanations(const OptimizeReport& report, const std::string& node, Answ
     table.Add({record.pass, record.rule, record.node,
                record.declined.empty() ? "applied" : "declined: " + record.declined});
   }
-  answer.text += list.empty() ? Str("\nNo rule looked at '", node, "'.\n") : table.ToString();
+  answer.text += list.empty() ? Lines("\nNo rule looked at '", node, "'.\n") : table.ToLines();
 }
 
 Status CheckNodeExists(const Module& module, const std::string& name) {
@@ -224,8 +224,8 @@ StatusOr<Answer> OptimizeCommand(const Flags& flags) {
   answer.json["nodes_before"] = report.nodes_before;
   answer.json["nodes_after"] = report.nodes_after;
   answer.json["optimize_time_us"] = report.seconds * 1e6;
-  answer.text += Str(report.nodes_before, " nodes became ", report.nodes_after, " in ",
-                     FormatMicros(report.seconds * 1e6), ".\n");
+  answer.text += Lines(report.nodes_before, " nodes became ", report.nodes_after, " in ",
+                       FormatMicros(report.seconds * 1e6), ".\n");
   AddReport(report, answer);
   if (!flags.explain.empty()) AddExplanations(report, flags.explain, answer);
   return answer;

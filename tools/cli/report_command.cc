@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
@@ -29,6 +30,8 @@ constexpr int kBatchFactor = 8;
 std::string ShellWord(const std::string& word) {
   const bool is_plain = std::ranges::all_of(
       word, [](char c) { return absl::ascii_isalnum(c) || absl::StrContains("_-./:=,+", c); });
+  // Quotes do not hide a control character from the terminal that the command is pasted into.
+  if (Printable(word) != word) return Str("$'", absl::CEscape(word), "'");
   return is_plain ? word : Str("'", absl::StrReplaceAll(word, {{"'", "'\\''"}}), "'");
 }
 
@@ -49,6 +52,7 @@ std::string StepArguments(const Flags& flags) {
       if (!value.empty()) text += Str(" --", flag, " ", ShellWord(value));
     }
   }
+  if (flags.allow_reads) text += " --allow-file-reads";
   return text;
 }
 
@@ -293,11 +297,11 @@ StatusOr<Answer> ReportCommand(const Flags& flags) {
   GN_RETURN_IF_ERROR(WriteFileAtomically(flags.output, contents));
 
   answer.json["output"] = AbsolutePath(flags.output);
-  answer.text += Str("A step ", report.is_simulated ? "is predicted to take " : "takes ",
-                     FormatMicros(report.step_micros.estimate), " on ", report.device, ".\n");
-  for (const Advice& advice : Advise(report)) answer.text += Str("  - ", advice.title, "\n");
-  for (const std::string& omission : report.omissions) answer.text += omission + "\n";
-  answer.text += Str("Wrote ", flags.output, "\n");
+  answer.text += Lines("A step ", report.is_simulated ? "is predicted to take " : "takes ",
+                       FormatMicros(report.step_micros.estimate), " on ", report.device, ".\n");
+  for (const Advice& advice : Advise(report)) answer.text += Lines("  - ", advice.title, "\n");
+  for (const std::string& omission : report.omissions) answer.text += Lines(omission, "\n");
+  answer.text += Lines("Wrote ", flags.output, "\n");
   return answer;
 }
 

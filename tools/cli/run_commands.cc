@@ -25,10 +25,10 @@ std::string FileNameFor(const std::string& tensor, std::set<std::string>& taken)
 Status WithAssumptions(const Status& status, const BuiltItem& built) {
   const bool is_refusal = absl::IsInvalidArgument(status) || absl::IsFailedPrecondition(status);
   if (!is_refusal || built.assumptions.empty()) return status;
-  return Status(status.code(),
-                Str(std::string(status.message()), "\n", BeginAnswer(built).text,
-                    "If the model needs something else, say so with --input NAME=FILE.npy, "
-                    "--shape NAME=SIZES, --fetch NAME or --init NAME."));
+  return ErrorInLines(status.code(),
+                      Lines(MessageOf(status), "\n", BeginAnswer(built).text,
+                            "If the model needs something else, say so with --input NAME=FILE.npy, "
+                            "--shape NAME=SIZES, --fetch NAME or --init NAME."));
 }
 
 StatusOr<StepResult> RunOnce(Cluster& cluster, const GrapplerItem& item) {
@@ -48,7 +48,7 @@ StatusOr<Answer> RunCommand(const Flags& flags) {
   GN_RETURN_IF_ERROR(WithAssumptions(step.status(), subject.built));
 
   Answer answer = BeginAnswer(subject.built);
-  answer.text += Str("Ran one step in ", FormatMicros(step->micros), ".\n");
+  answer.text += Lines("Ran one step in ", FormatMicros(step->micros), ".\n");
   if (!flags.output.empty()) GN_RETURN_IF_ERROR(MakeFolders(flags.output));
   Json& outputs = answer.json["outputs"] = Json::array();
   Table table({"output", "value", flags.output.empty() ? "" : "file"});
@@ -69,7 +69,7 @@ StatusOr<Answer> RunCommand(const Flags& flags) {
                        {"shape", std::vector(value.shape().begin(), value.shape().end())}});
     table.Add({name, value.ToString(6).substr(0, 200), file});
   }
-  answer.text += table.ToString();
+  answer.text += table.ToLines();
   return answer;
 }
 
@@ -86,7 +86,7 @@ StatusOr<Answer> MeasureCommand(const Flags& flags) {
   const bool is_remote = !flags.target.empty();
   answer.json["threads"] = is_remote ? Json() : Json(threads);
   if (is_remote) answer.json["target"] = flags.target;
-  answer.text += Str(
+  answer.text += Lines(
       "The median of ", measurement->timed_steps, " steps on ",
       is_remote ? flags.target + " and back" : Str(threads, threads == 1 ? " thread" : " threads"),
       ", with its 95% interval:\n");

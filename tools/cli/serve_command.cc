@@ -25,7 +25,7 @@ StatusOr<Answer> ServeCommand(const Flags& flags) {
 
   Answer answer;
   answer.json["target"] = server->target();
-  answer.text = Str("Serving at ", server->target(), "\n");
+  answer.text = Lines("Serving at ", server->target(), "\n");
   answer.afterwards = [server, signals] {
     int received = 0;
     sigwait(&signals, &received);

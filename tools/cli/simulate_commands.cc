@@ -111,7 +111,7 @@ void AddDevicesAndLoops(const VirtualCluster& cluster, Answer& answer) {
     loops.Add({Str(loop.trips), loop.is_guess ? "guessed" : "known", loop.name});
     loop_list.push_back({{"name", loop.name}, {"trips", loop.trips}, {"guessed", loop.is_guess}});
   }
-  answer.text += devices.ToString() + live.ToString() + loops.ToString();
+  answer.text += devices.ToLines() + live.ToLines() + loops.ToLines();
 }
 
 StatusOr<Answer> SimulateOne(const Flags& flags, const std::string& device, int replicas) {
@@ -127,13 +127,13 @@ StatusOr<Answer> SimulateOne(const Flags& flags, const std::string& device, int 
   Answer answer = BeginAnswer(subject.built);
   answer.json.update(Outline(*cluster, BatchOf(item), replicas));
   const std::string& fitted_to = cluster->machine().devices[0].profile->fitted_to();
-  answer.text += Str("Predicted for ", cluster->machine().name,
-                     fitted_to.empty() ? ", from its data sheet alone" : ", fitted to ", fitted_to,
-                     ":\nBound by     ", NameOf(prediction.bound), "\nGuessed      ",
-                     FormatShare(prediction.guessed_share, 1), " of the nodes' time\n");
+  answer.text += Lines("Predicted for ", cluster->machine().name,
+                       fitted_to.empty() ? ", from its data sheet alone" : ", fitted to ",
+                       fitted_to, ":\nBound by     ", NameOf(prediction.bound), "\nGuessed      ",
+                       FormatShare(prediction.guessed_share, 1), " of the nodes' time\n");
   if (replicas > 1) {
-    answer.text += Str("Gradients    ", FormatBytes(prediction.gradient_bytes), " from each of ",
-                       replicas, " replicas\n");
+    answer.text += Lines("Gradients    ", FormatBytes(prediction.gradient_bytes), " from each of ",
+                         replicas, " replicas\n");
   }
   GN_RETURN_IF_ERROR(AddMeasurement(measurement, flags, answer));
   AddDevicesAndLoops(*cluster, answer);
@@ -172,7 +172,7 @@ StatusOr<Answer> Sweep(const Flags& flags, const std::vector<std::string>& devic
     }
   }
   answer.json["rows"] = std::move(rows);
-  answer.text += table.ToString().substr(1);
+  answer.text += table.ToLines(/*after_blank_line=*/false);
   return answer;
 }
 
@@ -218,11 +218,11 @@ StatusOr<Answer> CalibrateCommand(const Flags& flags) {
                  {"graphs", calibration.graphs},
                  {"kernels", calibration.kernels},
                  {"error", profile.error()}};
-  answer.text = Str("Wrote ", flags.output, ": ", profile.name(), " with ", profile.cores(),
-                    is_gpu ? " multiprocessors" : " threads", ", fitted to ", profile.fitted_to(),
-                    ".\nArithmetic  up to ", gflops, " GFLOP/s\nMemory      ", bandwidth,
-                    " GB/s\nError       ", FormatShare(profile.error(), 1),
-                    " or less on nine in ten held-out graphs\n");
+  answer.text = Lines("Wrote ", flags.output, ": ", profile.name(), " with ", profile.cores(),
+                      is_gpu ? " multiprocessors" : " threads", ", fitted to ", profile.fitted_to(),
+                      ".\nArithmetic  up to ", gflops, " GFLOP/s\nMemory      ", bandwidth,
+                      " GB/s\nError       ", FormatShare(profile.error(), 1),
+                      " or less on nine in ten held-out graphs\n");
   return answer;
 }
 

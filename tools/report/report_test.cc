@@ -137,7 +137,7 @@ TEST(ExportTest, CsvHasPlainNumbersAndNoFormulas) {
             "name,time_us,fits,output_bytes\n"
             "'=1+2,-2,true,\n"
             "\"' @a,\"\"b\"\"\",,,2048\n"
-            "\"<b>|_x_y\n\\x1b[http://z\",,,\n");
+            "<b>|_x_y\\n\\x1b[http://z,,,\n");
   EXPECT_EQ(*ToCsv(kAnswer, "summary"), "step_time_us.median,notes\n1500.5,\"a; b\"\n");
   EXPECT_EQ(ToCsv(kAnswer, "node").status().message(),
             "--table: the answer has no table 'node'; it has summary, nodes");
@@ -149,7 +149,7 @@ TEST(ExportTest, MarkdownHasUnitsAndNoMarkup) {
             "| notes | a; b |\n");
   EXPECT_TRUE(ToMarkdown(kAnswer, "nodes", 9)
                   ->ends_with("2.00 KiB |\n"
-                              R"(| \<b\>\|\_x_y \\x1b\[http\://z |  |  |  |)"
+                              R"(| \<b\>\|\_x_y\\n\\x1b\[http\://z |  |  |  |)"
                               "\n"));
   EXPECT_TRUE(ToMarkdown(kAnswer, "", 1)->ends_with("| yes |\n\nAnd 2 more.\n"));
 }
