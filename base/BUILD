@@ -5,10 +5,13 @@ grapnel_library(
     srcs = sources(),
     hdrs = glob(["*.h"]),
     copts = ["-O2"],
+    # counted_new.cc: operators new, new[] and sized delete.
+    linkopts = ["-Wl,--wrap=_Znwm,--wrap=_Znam,--wrap=_ZdlPvm"],
     deps = [
         "//third_party:absl",
         "//third_party:xxhash",
     ],
+    alwayslink = True,
 )
 
 grapnel_test(

@@ -8,6 +8,8 @@
 #include <cstdlib>
 
 #include "base/control_group.h"
+#include "base/kernel_scope.h"
+#include "base/memory_charge.h"
 
 namespace grapnel {
 namespace {
@@ -45,18 +47,17 @@ class HeapBuffer final : public Buffer {
 class Heap final : public Allocator {
  public:
   Buffer* Allocate(size_t bytes) override {
-    const int64_t limit = MemoryLimit();
-    if (bytes > static_cast<size_t>(limit)) return nullptr;
     const auto size = static_cast<int64_t>(bytes);
+    if (size < 0 || !ReserveMemory(size)) return nullptr;
     const bool huge = bytes >= kHugePage;
     void* data = nullptr;
-    if (bytes_in_use.fetch_add(size) > limit - size ||
-        posix_memalign(&data, huge ? kHugePage : kBufferAlignment, std::max<size_t>(bytes, 1))) {
-      bytes_in_use -= size;
+    if (posix_memalign(&data, huge ? kHugePage : kBufferAlignment, std::max<size_t>(bytes, 1))) {
+      ReleaseMemory(size);
       return nullptr;
     }
     // Streaming weights through small pages is bound by TLB misses.
     if (huge) madvise(data, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+    const KernelScope::Entry uncounted(nullptr);  // A refusal now would lose `data`.
     return new HeapBuffer(data, bytes);
   }
 };
@@ -71,6 +72,26 @@ Allocator& HeapAllocator() {
 void SetMemoryLimit(int64_t bytes) { Limit() = bytes; }
 int64_t MemoryLimit() { return Limit(); }
 int64_t MemoryInUse() { return bytes_in_use; }
+
+bool ReserveMemory(int64_t bytes) {
+  const int64_t limit = MemoryLimit();
+  if (bytes > limit) return false;
+  if (bytes_in_use.fetch_add(bytes) <= limit - bytes) return true;
+  ReleaseMemory(bytes);
+  return false;
+}
+
+void ReleaseMemory(int64_t bytes) {
+  if (bytes != 0) bytes_in_use -= bytes;
+}
+
+Status MemoryCharge::Set(int64_t bytes) {
+  const int64_t growth = bytes - std::exchange(bytes_, bytes);
+  Status status;
+  if (growth > 0 && growth > MemoryLimit() - MemoryInUse()) status = OutOfMemory(growth);
+  bytes_in_use += growth;
+  return status;
+}
 
 Status OutOfMemory(int64_t bytes) {
   return ResourceExhausted("out of memory for ", bytes, " bytes, with ", MemoryInUse(),

@@ -8,6 +8,8 @@
 
 #include "absl/strings/escaping.h"
 #include "base/convert.h"
+#include "base/kernel_scope.h"
+#include "base/memory_charge.h"
 #include "base/numeric_types.h"
 
 namespace grapnel {
@@ -15,9 +17,10 @@ namespace {
 
 // Constructs and destroys strings or objects inside heap bytes.
 template <typename T>
-class ElementBuffer final : public Buffer {
+class ElementBuffer final : public ChargedBuffer {
  public:
-  explicit ElementBuffer(Buffer* bytes) : Buffer(bytes->data(), bytes->size()), bytes_(bytes) {
+  explicit ElementBuffer(Buffer* bytes)
+      : ChargedBuffer(bytes->data(), bytes->size()), bytes_(bytes) {
     std::uninitialized_default_construct_n(static_cast<T*>(data_), size_ / sizeof(T));
   }
   ~ElementBuffer() override {
@@ -26,19 +29,41 @@ class ElementBuffer final : public Buffer {
   }
 
  private:
+  int64_t OutsideBytes() const override {
+    int64_t bytes = 0;
+    if constexpr (std::is_same_v<T, std::string>) {
+      for (const T& text : absl::Span(static_cast<const T*>(data_), size_ / sizeof(T))) {
+        bytes += HeapBytesOf(text);
+      }
+    }
+    return bytes;
+  }
+
   Buffer* bytes_;
 };
 
-class AdoptedBuffer final : public Buffer {
+class AdoptedBuffer final : public ChargedBuffer {
  public:
   explicit AdoptedBuffer(std::string bytes)
-      : Buffer(nullptr, bytes.size()), bytes_(std::move(bytes)) {
+      : ChargedBuffer(nullptr, bytes.size()), bytes_(std::move(bytes)) {
     data_ = bytes_.data();
   }
 
  private:
+  int64_t OutsideBytes() const override { return HeapBytesOf(bytes_); }
+
   std::string bytes_;
 };
+
+// Has the running kernel, if there is one, count what it puts into the new buffer.
+template <typename Charged, typename Contents>
+Buffer* NewCharged(Contents contents) {
+  KernelScope* scope = KernelScope::Current();
+  const KernelScope::Entry uncounted(nullptr);  // A refusal now would lose `contents`.
+  auto* buffer = new Charged(std::move(contents));
+  if (scope) scope->CountLater(*buffer);
+  return buffer;
+}
 
 // The bytes that a tensor needs, or -1 where it cannot exist.
 int64_t BytesNeeded(DType dtype, int64_t elements, size_t rank) {
@@ -58,6 +83,7 @@ Status ImpossibleTensor(DType dtype, DimSpan shape) {
 
 // Out of line, so that the usual case is small enough to inline into every move of a tensor.
 [[gnu::noinline]] void AssignOtherRank(DimSpan from, Shape& to) {
+  const KernelScope::Entry uncounted(nullptr);  // Moving a tensor must not throw.
   to = Shape(from.begin(), from.end());
 }
 
@@ -130,8 +156,11 @@ Status Tensor::Reallocate(DType dtype, DimSpan shape, Allocator& allocator) {
   if (bytes < 0) return ImpossibleTensor(dtype, shape);
   Buffer* buffer = (IsPlain(dtype) ? allocator : HeapAllocator()).Allocate(bytes);
   if (!buffer) return WithContext(OutOfMemory(bytes), dtype, shape);
-  if (dtype == DType::kString) buffer = new ElementBuffer<std::string>(buffer);
-  if (IsObject(dtype)) buffer = new ElementBuffer<ObjectPtr>(buffer);
+  if (dtype == DType::kString) buffer = NewCharged<ElementBuffer<std::string>>(buffer);
+  if (IsObject(dtype)) {
+    const KernelScope::Entry uncounted(nullptr);  // A refusal now would lose `buffer`.
+    buffer = new ElementBuffer<ObjectPtr>(buffer);
+  }
   buffer_ = buffer;
   data_ = buffer->data();
   size_ = elements;
@@ -162,7 +191,7 @@ StatusOr<Tensor> Tensor::FromBytes(DType dtype, DimSpan shape, std::string bytes
     for (char& byte : bytes) byte = static_cast<char>(byte != 0);
   }
   Tensor tensor;
-  tensor.buffer_ = new AdoptedBuffer(std::move(bytes));
+  tensor.buffer_ = NewCharged<AdoptedBuffer>(std::move(bytes));
   tensor.data_ = tensor.buffer_->data();
   tensor.size_ = NumElements(shape);
   tensor.dtype_ = dtype;

@@ -15,6 +15,7 @@
 #include "base/clock.h"
 #include "base/control_group.h"
 #include "base/denormals.h"
+#include "base/kernel_scope.h"
 
 namespace grapnel {
 namespace {
@@ -26,6 +27,8 @@ constexpr int64_t kYieldAfterNanos = 30'000;
 // Handing work to a spinning worker costs about a microsecond.
 constexpr double kMinCyclesPerTask = 8000;
 constexpr int kTasksPerThread = 4;
+// Cancellation is seen between tasks. Shorter ones would repeat a body's setup too often.
+constexpr double kMaxCyclesPerTask = 3e7;
 
 void Pause() {
 #if defined(__x86_64__)
@@ -73,12 +76,15 @@ struct ThreadPool::State {
   explicit State(int threads) : spins(threads <= CoresInQuota()), shares(threads) {}
 
   void Work(int worker) {
+    const KernelScope::Entry entry(scope);
     try {
       for (size_t i = 0; i < shares.size(); ++i) {
         Share& share = shares[(worker + i) % shares.size()];
         while (share.next.load(std::memory_order_relaxed) < share.end) {
           const int64_t task = share.next.fetch_add(1, std::memory_order_relaxed);
-          if (task < share.end) (*body)(task, worker);
+          if (task >= share.end) break;
+          (*body)(task, worker);
+          PollCancellation();
         }
       }
     } catch (...) {
@@ -110,6 +116,7 @@ struct ThreadPool::State {
   const bool spins;           // Not where that would use up the quota that the work needs.
   std::vector<Share> shares;  // One for each thread that runs.
   const absl::FunctionRef<void(int64_t, int)>* body = nullptr;
+  KernelScope* scope = nullptr;               // The caller's.
   alignas(64) std::atomic<uint64_t> job = 0;  // Odd while a job is open.
   std::atomic<bool> stopping = false;
   std::atomic<int> sleepers = 0;
@@ -149,7 +156,10 @@ void ThreadPool::Run(int64_t tasks, absl::FunctionRef<void(int64_t, int)> body) 
   State& state = *state_;
   const int64_t threads = std::ssize(state.shares);
   if (tasks <= 1 || threads == 1 || state.busy.exchange(true, std::memory_order_acquire)) {
-    for (int64_t task = 0; task < tasks; ++task) body(task, 0);
+    for (int64_t task = 0; task < tasks; ++task) {
+      if (task > 0) PollCancellation();
+      body(task, 0);
+    }
     return;
   }
   for (int i = 0; i < threads; ++i) {
@@ -157,6 +167,7 @@ void ThreadPool::Run(int64_t tasks, absl::FunctionRef<void(int64_t, int)> body) 
     state.shares[i].end = (tasks * (i + 1) + threads - 1) / threads;
   }
   state.body = &body;
+  state.scope = KernelScope::Current();
   ++state.job;
   if (state.sleepers > 0) {
     {
@@ -179,9 +190,10 @@ void ThreadPool::ParallelFor(int64_t count, double cost_per_item,
                              absl::FunctionRef<void(int64_t, int64_t)> body) {
   if (count <= 0) return;
   const double worthwhile = static_cast<double>(count) * cost_per_item / kMinCyclesPerTask;
-  if (size_ == 1 || !(worthwhile >= 2)) return body(0, count);
-  int64_t tasks =
-      std::min(count, static_cast<int64_t>(std::min<double>(worthwhile, size_ * kTasksPerThread)));
+  const double needed = worthwhile * (kMinCyclesPerTask / kMaxCyclesPerTask);
+  if (!(size_ == 1 ? needed >= 2 : worthwhile >= 2)) return body(0, count);
+  const double wanted = std::max(needed, std::min<double>(worthwhile, size_ * kTasksPerThread));
+  auto tasks = static_cast<int64_t>(std::min(wanted, static_cast<double>(count)));
   if (tasks > size_) tasks -= tasks % size_;
   const auto start = [&](int64_t task) {
     return count / tasks * task + std::min(task, count % tasks);

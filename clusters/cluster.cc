@@ -72,6 +72,7 @@ StatusOr<PassSettings> Cluster::Passes() const {
                       FromRewriterConfig(config_.graph_options().rewrite_options()));
   settings.fast_math = fast_math_;
   settings.max_rewrites = max_rewrites_;
+  settings.deadline_seconds = timeout_seconds();
   return settings;
 }
 

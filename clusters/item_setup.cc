@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 
+#include "base/deadline.h"
 #include "costs/cost_graph.h"
 
 namespace grapnel {
@@ -39,11 +40,10 @@ Coordinator::Step SideWork::StepOf(SideOp op, bool traced) {
 
 Status SideWork::Start(const ItemSetup& setup, absl::FunctionRef<SideOp(const InitStep&)> make_op,
                        double timeout_seconds, bool traced) {
-  const Cancellation deadline(timeout_seconds > 0 ? timeout_seconds + setup.expected_init_seconds
-                                                  : 0);
+  const Deadline deadline(timeout_seconds > 0 ? timeout_seconds + setup.expected_init_seconds : 0);
   for (const InitStep& step : setup.init) {
-    GN_RETURN_IF_ERROR(
-        WithContext(StepOf(make_op(step), traced)(deadline), "init op '", step.target, "'"));
+    GN_RETURN_IF_ERROR(WithContext(StepOf(make_op(step), traced)(deadline.cancellation()),
+                                   "init op '", step.target, "'"));
   }
   for (const QueueRunner& runner : setup.queue_runners) {
     Coordinator::QueueRunner threads;

@@ -1,6 +1,8 @@
 #include "clusters/single_machine.h"
 
 #include "base/clock.h"
+#include "base/deadline.h"
+#include "base/interrupt.h"
 #include "base/readable_files.h"
 #include "clusters/local_devices.h"
 #include "kernels/gpu/gpu_runtime.h"
@@ -122,7 +124,11 @@ Status SingleMachine::Prepare(const Module& graph, const Feeds& feeds,
     loaded.fetches = fetches;
     loaded.step = loaded.engine.MakeCallable(loaded.feed_names, fetches);
   }
-  GN_RETURN_IF_ERROR(loaded.step->Prepare(loaded.feeds));
+  {
+    const Deadline deadline(timeout_seconds());
+    const InterruptScope stops_compiling(&deadline.cancellation());
+    GN_RETURN_IF_ERROR(loaded.step->Prepare(loaded.feeds));
+  }
   optimize_report_ = loaded.step->report();
   for (int i = 0; !loaded.is_warm && i < NumWarmupSteps(); ++i)
     GN_RETURN_IF_ERROR(Step(nullptr).status());
@@ -134,12 +140,12 @@ StatusOr<StepResult> SingleMachine::Step(proto::RunMetadata* metadata) {
   if (!loaded_ || !loaded_->step) return FailedPrecondition("no step is prepared");
   Loaded& loaded = *loaded_;
   const bool traced = metadata && DetailedStatsEnabled();
-  const Cancellation deadline(timeout_seconds(), &loaded.side_work.stopping());
+  const Deadline deadline(timeout_seconds(), &loaded.side_work.stopping());
   StepResult result;
   StepTrace trace;
   const int64_t start = NowNanos();
-  const Status status =
-      loaded.step->Run(loaded.feeds, result.outputs, deadline, traced ? &trace : nullptr);
+  const Status status = loaded.step->Run(loaded.feeds, result.outputs, deadline.cancellation(),
+                                         traced ? &trace : nullptr);
   result.micros = SecondsSince(start) * 1e6;
   if (!status.ok()) {
     const Status runners = loaded.side_work.status();

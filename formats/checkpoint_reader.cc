@@ -2,6 +2,7 @@
 #include <cstring>
 #include <functional>
 
+#include "base/kernel_scope.h"
 #include "formats/bundle.h"
 #include "formats/checkpoint.h"
 #include "formats/files.h"
@@ -132,6 +133,7 @@ StatusOr<Tensor> DecodeStrings(absl::string_view bytes, const Shape& shape, Chec
     if (!text) return damaged();
     tensor.mutable_data<std::string>()[i] = std::string(*text);
   }
+  GN_RETURN_IF_ERROR(CountStrings(tensor));
   return tensor;
 }
 

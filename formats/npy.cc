@@ -11,6 +11,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "base/convert.h"
+#include "base/kernel_scope.h"
 #include "formats/files.h"
 #include "formats/raw_tensor.h"
 #include "formats/sniff.h"
@@ -135,7 +136,7 @@ Status ReadStrings(const Header& header, absl::string_view data, Tensor& tensor)
   }
   if (header.is_unicode) GN_RETURN_IF_ERROR(Utf32ToUtf8(header.is_big_endian, strings));
   for (std::string& text : strings) text.resize(text.find_last_not_of('\0') + 1);
-  return OkStatus();
+  return CountStrings(tensor);
 }
 
 void ReadNumbers(const Header& header, absl::string_view data, Tensor& tensor) {

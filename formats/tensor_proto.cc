@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/kernel_scope.h"
 #include "formats/raw_tensor.h"
 #include "formats/wire.h"
 #include "proto/graph.pb.h"
@@ -91,15 +92,8 @@ Status ReadStringList(const TensorProto& stored, Tensor& tensor) {
   const int given = stored.string_val_size();
   GN_RETURN_IF_ERROR(CheckValueCount(given, tensor));
   if (given == 0) return OkStatus();
-  const auto last_length = static_cast<int64_t>(stored.string_val(given - 1).size());
-  const int64_t repeated_bytes = MultiplyDims(tensor.size(), last_length);
-  if (tensor.size() > given && repeated_bytes > MemoryLimit() - MemoryInUse()) {
-    return OutOfMemory(repeated_bytes);
-  }
-  for (int64_t i = 0; i < tensor.size(); ++i) {
-    tensor.mutable_data<std::string>()[i] = stored.string_val(std::min<int64_t>(i, given - 1));
-  }
-  return OkStatus();
+  std::copy_n(stored.string_val().begin(), given, tensor.mutable_data<std::string>());
+  return FillStrings(tensor, given, stored.string_val(given - 1));
 }
 
 // All the lengths come first, then all the bytes.
@@ -120,6 +114,7 @@ StatusOr<Tensor> UnpackStrings(absl::string_view content, const Shape& shape) {
     tensor.mutable_data<std::string>()[i] = std::string(*text);
   }
   if (!content.empty()) return mismatch();
+  GN_RETURN_IF_ERROR(CountStrings(tensor));
   return tensor;
 }
 

@@ -8,6 +8,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "base/convert.h"
+#include "base/kernel_scope.h"
 #include "formats/image.h"
 #include "formats/wire.h"
 #include "grappler/step_setup.h"
@@ -228,7 +229,7 @@ std::pair<std::string, std::string> TextFor(const ExampleRequest& request) {
 StatusOr<Example> MakeStrings(const ExampleRequest& request) {
   const auto [text, description] = TextFor(request);
   GN_ASSIGN_OR_RETURN(Tensor value, Tensor::Allocate(DType::kString, request.shape));
-  std::fill_n(value.mutable_data<std::string>(), value.size(), text);
+  GN_RETURN_IF_ERROR(FillStrings(value, 0, text));
   return Example{std::move(value), description};
 }
 

@@ -4,6 +4,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "base/clock.h"
+#include "base/deadline.h"
 #include "base/interrupt.h"
 #include "graph/verifier.h"
 #include "optimizers/passes/passes.h"
@@ -161,6 +162,8 @@ class Attempt {
 StatusOr<OptimizeReport> Optimize(GrapplerItem& item, const PassSettings& settings,
                                   const PassContext& context) {
   const int64_t start = NowNanos();
+  const Deadline deadline(settings.deadline_seconds);
+  const InterruptScope interrupt_scope(&deadline.cancellation());
   GN_ASSIGN_OR_RETURN(std::vector<Pass> passes, ChoosePasses(settings, context));
   for (const std::string& name : item.fetches) {
     GN_RETURN_IF_ERROR(item.module.graph.ResolveNode(name).status());
@@ -182,7 +185,7 @@ StatusOr<OptimizeReport> Optimize(GrapplerItem& item, const PassSettings& settin
     StatusOr<OptimizeReport> report = attempt.Run(rollback_reasons);
     if (const Status interrupt = CheckInterrupt(); !interrupt.ok()) {
       item.module = original;
-      return interrupt;
+      return WithContext(interrupt, "the passes");
     }
     if (report.ok()) {
       TidyColocations(item.module, original);

@@ -56,6 +56,7 @@ struct PassSettings {
   std::string explain;  // The node that `OptimizeReport::explanations` is about.
   int iterations = 2;
   double timeout_seconds = 0;   // Unless 0, rewriting stops then and keeps what it has.
+  double deadline_seconds = 0;  // Unless 0, rewriting fails then.
   int min_graph_nodes = 0;      // A smaller graph is left alone.
   bool fail_on_errors = false;  // Otherwise a pass that fails is rolled back.
   MemoryMode memory_mode = MemoryMode::kSchedule;

@@ -13,6 +13,7 @@ KERNEL_HEADERS = [
     "kernel.h",
     "kernel_evaluator.h",
     "resources.h",
+    "run_kernel.h",
     "truth.h",
 ]
 

@@ -14,6 +14,7 @@ class FunctionRunner::CallKernel final : public Kernel {
     GN_REQUIRE(outer.depth_ < kMaxDepth, "recursion in function '", name_, "' is more than ",
                kMaxDepth, " calls deep");
     GN_RETURN_IF_ERROR(context.CheckCancelled());
+    const KernelScope::Entry outside(nullptr);  // Each of the function's kernels has its own.
     std::vector<Tensor> arguments, results(context.num_outputs());
     for (int i = 0; i < context.num_inputs(); ++i) arguments.push_back(context.TakeInput(i));
     FunctionRunner inner(outer.executors_, outer.depth_ + 1);

@@ -2,10 +2,9 @@
 #pragma once
 
 #include <memory>
-#include <new>
-#include <stdexcept>
 
 #include "runtime/program.h"
+#include "runtime/run_kernel.h"
 
 namespace grapnel {
 
@@ -51,28 +50,5 @@ class FunctionRunner {
 
 // The output that a Switch with `ways` outputs makes live.
 StatusOr<int> ChooseBranch(Selector selector, const Tensor& choice, int ways);
-
-// Calls `body`, which returns a Status, and reports running out of memory in the same way.
-template <typename Body>
-Status CatchOutOfMemory(const Body& body) {
-  try {
-    return body();
-  } catch (const std::bad_alloc&) {
-    return ResourceExhausted("out of memory");
-  } catch (const std::length_error&) {
-    return ResourceExhausted("out of memory: a size is too large");
-  }
-}
-
-// Runs a kernel, and checks that it has set every output.
-inline Status RunKernel(const Kernel& kernel, KernelContext& context) {
-  GN_RETURN_IF_ERROR(CatchOutOfMemory([&] { return kernel.Compute(context); }));
-  for (int i = 0; i < context.num_outputs(); ++i) {
-    if (!context.output(i).valid()) [[unlikely]] {
-      return Internal("the kernel did not set output ", int{i});
-    }
-  }
-  return OkStatus();
-}
 
 }  // namespace grapnel

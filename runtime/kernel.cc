@@ -1,6 +1,7 @@
 #include "runtime/kernel.h"
 
 #include "base/convert.h"
+#include "base/kernel_scope.h"
 #include "graph/shape_context.h"
 
 namespace grapnel {
@@ -43,7 +44,7 @@ Status KernelContext::AllocateOutputInPlace(int index, DimSpan shape, int candid
         candidate.is_unique()) {
       output(index) = candidate;
       output(index).Reshape(shape);
-      return OkStatus();
+      return candidate.dtype() == DType::kString ? CountStrings(candidate) : OkStatus();
     }
   }
   return AllocateOutput(index, shape);

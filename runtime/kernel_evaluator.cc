@@ -1,8 +1,7 @@
 #include "runtime/kernel_evaluator.h"
 
-#include <stdexcept>
-
 #include "base/denormals.h"
+#include "runtime/run_kernel.h"
 
 namespace grapnel {
 
@@ -24,15 +23,11 @@ StatusOr<std::vector<Tensor>> KernelEvaluator::Evaluate(const Node& node,
       .pool = &pool_, .allocator = &HeapAllocator(), .cancellation = &cancellation};
   std::vector<Tensor> outputs(node.outputs.size());
   KernelContext context(node, step, pointers, 0, absl::MakeSpan(outputs));
-  try {
+  GN_RETURN_IF_ERROR(CatchOutOfMemory([&]() -> Status {
     GN_ASSIGN_OR_RETURN(const std::unique_ptr<Kernel> kernel,
                         kernels_.Create({node, types, {}, pool_, resources}));
-    GN_RETURN_IF_ERROR(kernel->Compute(context));
-  } catch (const std::bad_alloc&) {
-    return ResourceExhausted("out of memory");
-  } catch (const std::length_error&) {
-    return ResourceExhausted("out of memory");
-  }
+    return RunKernel(*kernel, context);
+  }));
   return outputs;
 }
 

@@ -12,7 +12,7 @@ namespace grapnel {
 namespace {
 
 // Checking for cancellation reads a clock, so it is done once in this much work, counted in
-// elements written: after every large kernel, and every few dozen small ones.
+// elements touched: after every large kernel, and every few dozen small ones.
 constexpr int64_t kWorkBetweenChecks = 16384;
 constexpr int64_t kWorkOfInstruction = 256;
 
@@ -119,7 +119,9 @@ Status Machine::RunBlock(const LinearCode::Block& block) {
       if (!status.ok()) [[unlikely]] {
         return Blame(status, instruction);
       }
-      GN_RETURN_IF_ERROR(CountWork(kWorkOfInstruction + (outputs.empty() ? 0 : outputs[0].size())));
+      const int64_t read = context.num_inputs() ? context.input(0).size() : 0;
+      const int64_t written = outputs.empty() ? 0 : outputs[0].size();
+      GN_RETURN_IF_ERROR(CountWork(kWorkOfInstruction + read + written));
     }
     for (int i = 0; i < instruction.releases.size; ++i) {
       Tensor& slot = slots[releases[instruction.releases.begin + i]];

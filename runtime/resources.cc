@@ -1,5 +1,7 @@
 #include "runtime/resources.h"
 
+#include "base/kernel_scope.h"
+
 namespace grapnel {
 namespace {
 
@@ -42,7 +44,9 @@ Status Variable::Update(absl::FunctionRef<Status(Tensor&)> update) {
     GN_ASSIGN_OR_RETURN(value_, value_.Clone());
   }
   ++version_;
-  return update(value_);
+  const KernelScope::Uninterrupted whole;
+  GN_RETURN_IF_ERROR(update(value_));
+  return CountStrings(value_);
 }
 
 std::string ResourceManager::KeyOf(const Node& node) {

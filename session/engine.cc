@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/interrupt.h"
 #include "kernels/cpu/cpu_kernels.h"
 #include "kernels/gpu/gpu_runtime.h"
 #include "runtime/kernel_evaluator.h"
@@ -131,6 +132,7 @@ StatusOr<const Compiled*> Engine::Step::PlanFor(absl::Span<const Tensor> feeds) 
 
 Status Engine::Step::Run(absl::Span<const Tensor> feeds, std::vector<Tensor>& outputs,
                          const Cancellation& cancellation, StepTrace* trace) {
+  const InterruptScope stops_the_passes(&cancellation);
   GN_ASSIGN_OR_RETURN(const Compiled* compiled, PlanFor(feeds));
   outputs.clear();
   GN_RETURN_IF_ERROR(compiled->plan->Run(feeds, outputs, cancellation, trace));

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "base/kernel_scope.h"
 #include "bindings/c/boundary.h"
 #include "formats/raw_tensor.h"
 
@@ -45,6 +46,7 @@ grapnel_status* grapnel_tensor_new_strings(const int64_t* dims, size_t rank, con
       GN_ASSIGN_OR_RETURN(const absl::string_view text, BytesAt(data, sizes[i]));
       tensor.mutable_data<std::string>()[i] = std::string(text);
     }
+    GN_RETURN_IF_ERROR(CountStrings(tensor));
     return tensor;
   });
 }

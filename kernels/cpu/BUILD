@@ -38,3 +38,9 @@ grapnel_test(
         "//tests:graph_text",
     ],
 )
+
+grapnel_test(
+    name = "regex_replace_test",
+    srcs = ["regex_replace_test.cc"],
+    deps = [":cpu"],
+)

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <numbers>
 
+#include "base/kernel_scope.h"
 #include "runtime/kernel.h"
 
 namespace grapnel {
@@ -194,6 +195,7 @@ Status Mfcc(KernelContext& context) {
   std::vector<double> energy(bands + 2);
   float* out = context.output(0).mutable_data<float>();
   for (int64_t first = 0; first < spectrogram.size(); first += spectrogram.dim(2)) {
+    PollCancellation();
     std::ranges::fill(energy, 0.0);
     for (const auto& [bin, band, falling] : shares) {
       const double magnitude = std::sqrt(double{spectrogram.data<float>()[first + bin]});

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/kernel_scope.h"
 #include "kernels/cpu/channels_last.h"
 #include "kernels/cpu/dense/channel_loops.h"
 #include "kernels/cpu/dense/partition.h"
@@ -142,7 +143,9 @@ class ResponseNorm {
     std::vector<float> bases(channels_);
     FindBases(x, bases.data());
     std::fill_n(dx, channels_, 0.0F);
+    CancellationPoller poller;
     for (int64_t c = 0; c < channels_; ++c) {
+      poller.Count(radius_ + 1);
       dx[c] += dy[c] * std::pow(bases[c], -beta_);
       const float factor = -2 * alpha_ * beta_ * dy[c] * y[c] / bases[c];
       const Interval neighbours = NeighboursOf(c);
@@ -165,7 +168,9 @@ class ResponseNorm {
   }
 
   void FindBases(const float* x, float* bases) const {
+    CancellationPoller poller;
     for (int64_t c = 0; c < channels_; ++c) {
+      poller.Count(radius_ + 1);
       const Interval neighbours = NeighboursOf(c);
       float sum = 0;
       for (int64_t i = neighbours.begin; i < neighbours.end; ++i) sum += x[i] * x[i];

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <map>
 
+#include "base/kernel_scope.h"
 #include "runtime/kernel.h"
 
 namespace grapnel {
@@ -54,6 +55,7 @@ std::vector<std::vector<double>> Forward(const std::vector<std::vector<double>>&
   std::vector<double> last(states.size(), kLogZero);
   last[0] = 0;
   for (const std::vector<double>& row : log_probabilities) {
+    PollCancellation();
     for (size_t s = states.size(); s-- > 0;) {
       const bool is_label = s % 2 == 1;
       double sum = is_label && !merge_repeated ? kLogZero : last[s];
@@ -82,6 +84,7 @@ double AlignmentLoss(const Sequences& in, int64_t item, const Labels& labels, bo
   const size_t last = states.size() - 1;
   const double total = LogAdd(before.back()[last], last > 0 ? before.back()[last - 1] : kLogZero);
   for (int64_t t = 0; t < length; ++t) {
+    PollCancellation();
     double* out = gradient + in.Offset(t, item);
     for (int64_t c = 0; c < in.classes; ++c) out[c] = std::exp(rows[t][c]);
     for (size_t s = 0; s <= last && total != kLogZero; ++s) {
@@ -203,6 +206,7 @@ std::vector<Beam> Extend(const std::vector<Beam>& beams, const std::vector<doubl
   // As in TensorFlow, a beam that its parent finds already pushed out is not extended.
   std::vector<bool> abandoned(beams.size());
   for (const Beam& beam : beams) {
+    PollCancellation();
     if (abandoned[&beam - beams.data()] || !has_room_for(beam.total())) continue;
     for (int64_t next = 0; next + 1 < std::ssize(row); ++next) {
       Beam longer{beam.prefix, kLogZero, beam.Before(next) + row[next]};

@@ -1,6 +1,7 @@
 // Poisson, binomial and truncated normal samples, by rejection.
 #include <cfloat>
 
+#include "base/kernel_scope.h"
 #include "kernels/cpu/array_support.h"
 #include "kernels/cpu/random_stream.h"
 #include "kernels/cpu/special_functions.h"
@@ -21,6 +22,7 @@ double LargePoisson(BackwardUniforms& uniform, double rate, double highest) {
   const double b = 0.931 + 2.53 * std::sqrt(rate), a = 0.02483 * b - 0.059;
   const double inverse_alpha = 1.1239 + 1.1328 / (b - 3.4), v_r = 0.9277 - 3.6224 / (b - 2);
   while (true) {
+    PollCancellation();
     const double u = uniform() - 0.5, v = uniform(), margin = 0.5 - std::abs(u);
     const double k = std::floor((2 * a / margin + b) * u + rate + 0.43);
     if (k < 0 || k > highest || (margin < 0.013 && v > margin)) continue;
@@ -81,6 +83,7 @@ double LargeBinomial(Philox stream, double trials, double chance) {
   const auto log_orders = [=](double k) { return LogGamma(k + 1) + LogGamma(trials - k + 1); };
   BackwardUniforms uniform(stream);
   while (true) {
+    PollCancellation();
     const double u = uniform() - 0.5, v = uniform(), margin = 0.5 - std::abs(u);
     const double k = std::floor((2 * a / margin + b) * u + trials * chance + 0.5);
     if (margin >= 0.07 && v <= 0.92 - 4.2 / b) return k;

@@ -7,6 +7,7 @@
 #include <numeric>
 #include <optional>
 
+#include "base/kernel_scope.h"
 #include "kernels/cpu/sparse_tensor.h"
 #include "kernels/cpu/string_support.h"
 
@@ -204,8 +205,10 @@ Status Cross(KernelContext& context, CrossVisitor visit) {
     total = AddDims(total, counts[row]);
   }
   GN_RETURN_IF_ERROR(context.AllocateOutput(ValuesOutput(context), {total}));
+  CancellationPoller poller;
   for (int64_t row = 0, cross = 0; row < counts.size(); ++row) {
     for (int64_t i = 0; i < counts[row]; ++i, ++cross) {
+      poller.Count(std::ssize(columns));
       int64_t period = counts[row];
       for (int position = 0; position < columns.size(); ++position) {
         const Column& column = columns[position];

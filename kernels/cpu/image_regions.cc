@@ -3,6 +3,7 @@
 #include <numeric>
 #include <utility>
 
+#include "base/kernel_scope.h"
 #include "kernels/cpu/quantized_range.h"
 #include "kernels/cpu/random_stream.h"
 
@@ -110,6 +111,7 @@ Status DrawBoxes(KernelContext& context) {
   std::copy_n(images.data<float>(), images.size(), canvas);
   const int64_t height = images.dim(1), width = images.dim(2), channels = images.dim(3);
   for (int64_t box = 0; box < boxes.size() / 4; ++box) {
+    PollCancellation();
     const auto edge = [&](int index, int64_t size) {
       return TruncateToInt(boxes.data<float>()[4 * box + index] * (size - 1));
     };
@@ -187,6 +189,7 @@ Status ExtractGlimpse(KernelContext& context, Reserve reserve) {
   const int64_t image_size = images.size() / batch, glimpse_size = result.size() / batch;
   Philox stream = reserve(result.size());
   for (int64_t i = 0; i < batch; ++i) {
+    PollCancellation();
     const absl::Span<const float> image(images.data<float>() + i * image_size, image_size);
     const absl::Span<float> glimpse(result.mutable_data<float>() + i * glimpse_size, glimpse_size);
     const int64_t top = GlimpseStart(context, i, 1), left = GlimpseStart(context, i, 2);

@@ -4,6 +4,7 @@
 #include <limits>
 #include <numbers>
 
+#include "base/kernel_scope.h"
 #include "kernels/cpu/image/resample.h"
 #include "runtime/kernel.h"
 
@@ -140,6 +141,7 @@ StatusOr<AxisTaps> FilterTaps(const KernelContext& context, const Axis& axis) {
   const float spread = context.attr("antialias").boolean() ? std::max(step, 1.0f) : 1;
   AxisTaps taps(axis.to);
   for (int64_t i = 0; i < axis.to; ++i) {
+    PollCancellation();
     const float center = (i + 0.5f) * step + shift;
     if (!(center >= 0 && center <= axis.from)) continue;
     const int64_t first = axis.Clamp(std::ceil(center - filter->radius * spread - 0.5f));

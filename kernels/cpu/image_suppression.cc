@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 
+#include "base/kernel_scope.h"
 #include "runtime/kernel.h"
 
 namespace grapnel {
@@ -134,6 +135,7 @@ StatusOr<std::vector<Detection>> Detect(const KernelContext& context, int64_t im
   const int64_t count = boxes.dim(1), variants = boxes.dim(2), classes = scores.dim(2);
   std::vector<Detection> detections;
   for (int64_t label = 0; label < classes && count > 0; ++label) {
+    PollCancellation();
     const auto corners = [&](int64_t box) {
       return boxes.data<float>() + 4 * ((image * count + box) * variants + label % variants);
     };

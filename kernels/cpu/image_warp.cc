@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/kernel_scope.h"
 #include "runtime/kernel.h"
 
 namespace grapnel {
@@ -60,6 +61,7 @@ class Crops {
       return ((indices[box] * image[1] + y) * image[2] + x) * image[3];
     };
     for (int64_t row = 0; row < crops[1]; ++row) {
+      PollCancellation();
       for (int64_t column = 0; column < crops[2]; ++column) {
         const Sample &y = rows[row], &x = columns[column];
         if (!y.is_inside || !x.is_inside) continue;

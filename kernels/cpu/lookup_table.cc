@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/kernel_scope.h"
 #include "formats/wire.h"
 #include "kernels/cpu/array_support.h"
 
@@ -31,10 +32,6 @@ void Decode(absl::string_view bytes, Tensor& batch, int64_t entry, int64_t size)
     batch.mutable_data<std::string>()[entry * size + i].assign(bytes.data(), length);
     bytes.remove_prefix(length);
   }
-}
-
-int64_t OutsideBytes(const std::string& bytes) {
-  return bytes.size() > std::string().capacity() ? static_cast<int64_t>(bytes.size()) + 1 : 0;
 }
 
 }  // namespace
@@ -104,27 +101,31 @@ StatusOr<Tensor> LookupTable::Find(const Tensor& keys, const Tensor& fallback,
   return values;
 }
 
-void LookupTable::CountMemory() {
+Status LookupTable::CountMemory() {
   const size_t slots = entries_.capacity() * (sizeof(Entries::value_type) + 1);
   bytes_.store(static_cast<int64_t>(slots) + outside_bytes_, std::memory_order_relaxed);
+  return charge_.Set(memory_bytes());
 }
 
 Status LookupTable::Store(std::string key, std::string value) {
-  if (memory_bytes() > MemoryLimit() - MemoryInUse()) return OutOfMemory(memory_bytes());
+  // A map that grows holds its old slots and twice as many new ones.
+  const auto growth = static_cast<int64_t>(2 * entries_.capacity() * sizeof(Entries::value_type));
+  const bool is_nearly_full = entries_.size() >= entries_.capacity() - entries_.capacity() / 8;
+  if (is_nearly_full && growth > MemoryLimit() - MemoryInUse()) return OutOfMemory(growth);
   const auto [entry, is_new] = entries_.try_emplace(std::move(key));
   if (!is_new && !spec_.is_mutable && entry->second != value) {
     return FailedPrecondition("one key is given two different values");
   }
   outside_bytes_ +=
-      OutsideBytes(value) + (is_new ? OutsideBytes(entry->first) : -OutsideBytes(entry->second));
-  entry->second = std::move(value);
-  CountMemory();
-  return OkStatus();
+      HeapBytesOf(value) + (is_new ? HeapBytesOf(entry->first) : -HeapBytesOf(entry->second));
+  entry->second.swap(value);
+  return CountMemory();
 }
 
 Status LookupTable::Insert(const Tensor& keys, const Tensor& values) {
   GN_RETURN_IF_ERROR(CheckMutable());
   GN_RETURN_IF_ERROR(CheckValues(keys, values));
+  const KernelScope::Entry uncounted(nullptr);  // The table counts its entries itself.
   const std::lock_guard lock(mutex_);
   for (int64_t i = 0; i < keys.size() / key_size_; ++i) {
     GN_ASSIGN_OR_RETURN(std::string key, KeyAt(keys, i));
@@ -141,9 +142,9 @@ Status LookupTable::Remove(const Tensor& keys) {
     GN_ASSIGN_OR_RETURN(const std::string key, KeyAt(keys, i));
     const auto found = entries_.find(key);
     if (found == entries_.end()) continue;
-    outside_bytes_ -= OutsideBytes(found->first) + OutsideBytes(found->second);
+    outside_bytes_ -= HeapBytesOf(found->first) + HeapBytesOf(found->second);
     entries_.erase(found);
-    CountMemory();
+    GN_RETURN_IF_ERROR(CountMemory());
   }
   return OkStatus();
 }
@@ -169,9 +170,10 @@ Status LookupTable::Import(const Tensor& keys, const Tensor& values) {
     }
     return OkStatus();
   }
+  const KernelScope::Entry uncounted(nullptr);  // The table counts its entries itself.
   entries_ = Entries();
   outside_bytes_ = 0;
-  CountMemory();
+  GN_RETURN_IF_ERROR(CountMemory());
   for (int64_t i = 0; i < count; ++i) {
     std::string key = Encode(keys, i, key_size_);
     if (std::count(reserved_.begin(), reserved_.end(), key) > 0) continue;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "base/memory_charge.h"
 #include "base/tensor.h"
 
 namespace grapnel {
@@ -48,9 +49,9 @@ class LookupTable final : public Object {
   Status CheckValues(const Tensor& keys, const Tensor& values) const;
   Status CheckMutable() const;
   StatusOr<std::string> KeyAt(const Tensor& keys, int64_t entry) const;
-  // These two are called under the lock.
+  // These are called under the lock.
   Status Store(std::string key, std::string value);
-  void CountMemory();
+  Status CountMemory();
 
   const Spec spec_;
   const int64_t key_size_;
@@ -62,6 +63,7 @@ class LookupTable final : public Object {
   bool is_initialized_ = false;
   int64_t outside_bytes_ = 0;  // What long keys and values hold outside the map's slots.
   std::atomic<int64_t> bytes_ = 0;
+  MemoryCharge charge_;
 };
 
 }  // namespace grapnel

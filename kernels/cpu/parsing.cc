@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "base/kernel_scope.h"
 #include "formats/example.h"
 #include "kernels/cpu/sparse_tensor.h"
 
@@ -61,6 +62,7 @@ class Parser {
     GN_REQUIRE(keys.size() == values.count, "has ", keys.size(), " ", ports_.prefix, keys_name,
                " for ", values.count, " outputs");
     for (int i = 0; i < values.count; ++i) {
+      PollCancellation();
       const StatusOr<Column> column = ReadColumn(keys[i], context_.output_type(values.first + i));
       const Status status = column.ok() ? (this->*set)(i, keys[i], *column) : column.status();
       GN_RETURN_IF_ERROR(WithContext(status, "feature '", keys[i], "'"));

@@ -3,6 +3,7 @@
 #include <array>
 #include <cmath>
 
+#include "base/kernel_scope.h"
 #include "kernels/cpu/dense/gemm.h"
 #include "kernels/cpu/patches.h"
 #include "kernels/cpu/quantized_range.h"
@@ -273,6 +274,7 @@ Status QuantizedPool(KernelContext& context) {
   GN_ASSIGN_OR_RETURN(Tensor result, context.Scratch(DType::kInt64, geometry.OutputShape()));
   const auto& [depth, height, width] = geometry.axes;
   const int64_t channels = geometry.in_channels;
+  CancellationPoller poller;
   for (int64_t pixel = 0; pixel * channels < result.size(); ++pixel) {
     const int64_t line = pixel / width.output, image = line / height.output;
     const auto [top, bottom] = Covered(height, line % height.output);
@@ -280,6 +282,7 @@ Status QuantizedPool(KernelContext& context) {
     int64_t* out = result.mutable_data<int64_t>() + pixel * channels;
     std::fill_n(out, channels, kAverage ? 0 : range.lowest());
     for (int64_t y = image * height.input + top; y < image * height.input + bottom; ++y) {
+      poller.Count((right - left) * channels);
       for (int64_t x = left; x < right; ++x) {
         const int32_t* in = codes.data<int32_t>() + (y * width.input + x) * channels;
         for (int64_t c = 0; c < channels; ++c) {

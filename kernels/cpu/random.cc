@@ -5,6 +5,7 @@
 #include <map>
 #include <numeric>
 
+#include "base/kernel_scope.h"
 #include "kernels/cpu/random_stream.h"
 
 namespace grapnel {
@@ -91,6 +92,7 @@ double GammaSample(Philox stream, double alpha) {
   if (alpha == 1) return -std::log(1 - uniform());
   const double d = alpha + (alpha < 1 ? 2.0 / 3 : -1.0 / 3);
   while (true) {
+    PollCancellation();
     if (normals_drawn % 2 == 0) normals = NormalPair<double>(stream);
     const double x = normals[++normals_drawn % 2], v = std::pow(1 + x / (3 * std::sqrt(d)), 3);
     if (v <= 0 || std::log(uniform()) >= x * x / 2 + d * (1 - v + std::log(v))) continue;

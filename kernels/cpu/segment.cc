@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/convert.h"
+#include "base/kernel_scope.h"
 #include "kernels/cpu/array_support.h"
 #include "kernels/cpu/copy/combine.h"
 
@@ -112,7 +113,9 @@ Status AddRows(const Tensor& from, DimSpan sources, Tensor& to, DimSpan targets)
   GN_ASSIGN_OR_RETURN(const Combiner add, Combiner::For(kAdd, to.dtype()));
   FillWithZeros(to);
   const int64_t length = RowLength(to);
+  CancellationPoller poller;
   for (size_t i = 0; i < sources.size(); ++i) {
+    poller.Count(length);
     add(from, sources[i] * length, to, targets[i] * length, length);
   }
   return OkStatus();

@@ -4,6 +4,7 @@
 
 #include "base/convert.h"
 #include "base/dispatch.h"
+#include "base/kernel_scope.h"
 #include "base/numeric_types.h"
 #include "kernels/cpu/copy/combine.h"
 #include "kernels/cpu/sparse_tensor.h"
@@ -233,7 +234,9 @@ Status SparseTensorDenseMatMul(KernelContext& context) {
   const int64_t step = adjoint_b ? b.dim(1) : 1;
   const DType dtype = b.dtype() == DType::kInt64 ? DType::kUint64 : b.dtype();  // To wrap around.
   return Dispatch<float, double, uint64_t, Complex128>(dtype, [&]<typename T>() {
+    CancellationPoller poller;
     for (int64_t i = 0; i < a.size(); ++i) {
+      poller.Count(columns);
       const T weight = ConjugateIf(adjoint_a, a.values.data<T>()[i]);
       const T* from = b.data<T>() + a.indices[i][!adjoint_a] * (adjoint_b ? 1 : columns);
       T* to = product.mutable_data<T>() + a.indices[i][adjoint_a] * columns;

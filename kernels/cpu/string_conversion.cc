@@ -8,6 +8,7 @@
 #include "absl/strings/str_split.h"
 #include "base/convert.h"
 #include "base/dispatch.h"
+#include "base/kernel_scope.h"
 #include "kernels/cpu/array_support.h"
 #include "kernels/cpu/string_support.h"
 
@@ -59,6 +60,7 @@ Status AsString(KernelContext& context) {
       Str(fill, width >= 0 ? Str(width) : "", precision >= 0 ? Str(".", precision) : "");
   GN_RETURN_IF_ERROR(context.AllocateOutput(0, input.shape()));
   for (int64_t i = 0; i < input.size(); ++i) {
+    PollCancellation();
     std::string& text = context.output(0).mutable_data<std::string>()[i];
     if (dtype == DType::kString) {
       text = input.data<std::string>()[i];
@@ -92,6 +94,7 @@ std::string SummaryText(const Tensor& tensor, int64_t i) {
 // at each end of an axis.
 void AppendSummary(const Tensor& tensor, int axis, int64_t first, int64_t ends, std::string& out) {
   if (axis == tensor.rank()) {
+    PollCancellation();
     out += SummaryText(tensor, first);
     return;
   }

@@ -1,6 +1,7 @@
 // What the kernels that read strings share.
 #pragma once
 
+#include "base/kernel_scope.h"
 #include "runtime/kernel.h"
 
 namespace grapnel {
@@ -15,6 +16,7 @@ Status MapStrings(KernelContext& context,
   GN_RETURN_IF_ERROR(context.AllocateOutput(0, context.input(0).shape()));
   T* result = context.output(0).mutable_data<T>();
   for (const std::string& text : context.input(0).values<std::string>()) {
+    PollCancellation();
     GN_RETURN_IF_ERROR(map(text, *result++));
   }
   return OkStatus();

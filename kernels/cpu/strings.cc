@@ -8,6 +8,8 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
+#include "base/kernel_scope.h"
+#include "kernels/cpu/regex_replace.h"
 #include "kernels/cpu/sparse_tensor.h"
 #include "kernels/cpu/string_support.h"
 
@@ -19,7 +21,9 @@ using Pieces = std::vector<absl::string_view>;
 Status StringJoin(KernelContext& context) {
   GN_RETURN_IF_ERROR(AllocateEveryOutput(context));
   const std::string& separator = context.attr("separator").string();
+  CancellationPoller poller;
   for (int64_t i = 0; i < context.output(0).size(); ++i) {
+    poller.Count(context.num_inputs());
     std::string& joined = context.output(0).mutable_data<std::string>()[i];
     for (int part = 0; part < context.num_inputs(); ++part) {
       const Tensor& input = context.input(part);
@@ -63,6 +67,7 @@ Status SplitRows(KernelContext& context,
   IndexList indices(2);
   int64_t longest = 0;
   for (int64_t row = 0; row < input.size(); ++row) {
+    PollCancellation();
     split(input.data<std::string>()[row], pieces);
     const int64_t count = static_cast<int64_t>(pieces.size()) - indices.size();
     for (int64_t i = 0; i < count; ++i) indices.Add({row, i});
@@ -223,6 +228,7 @@ Status StringNGrams(KernelContext& context) {
     const auto words =
         data.values<std::string>().subspan(splits[row], splits[row + 1] - splits[row]);
     for (const int64_t width : context.attr("ngram_widths").integers()) {
+      PollCancellation();
       GN_REQUIRE(width > 0 && width <= kWidest, "width ", width, " is not in [1, ", kWidest, "]");
       const int64_t padding = pad_width < 0 ? width - 1 : std::min(pad_width, width - 1);
       if (data.size() > 0) GN_RETURN_IF_ERROR(AddNGrams(context, words, width, padding, grams));
@@ -275,12 +281,7 @@ class Regex final : public Kernel {
     const std::string rewrite(given);
     const bool everywhere = context.attr("replace_global").boolean();
     return MapStrings<std::string>(context, [&](const std::string& text, std::string& result) {
-      result = text;
-      if (everywhere) {
-        RE2::GlobalReplace(&result, regex, rewrite);
-      } else {
-        RE2::Replace(&result, regex, rewrite);
-      }
+      result = ReplaceMatches(text, regex, rewrite, everywhere);
       return OkStatus();
     });
   }

@@ -1,6 +1,7 @@
 #include "tools/cli/command_line.h"
 
 #include <cstdio>
+#include <cstdlib>
 #include <mutex>
 
 #include "CLI/CLI.hpp"
@@ -11,6 +12,7 @@
 #include "tools/cli/export.h"
 #include "tools/cli/in_memory.h"
 #include "tools/cli/run_config_flags.h"
+#include "tools/cli/watchdog.h"
 
 namespace grapnel {
 namespace {
@@ -160,7 +162,7 @@ class Parser {
       return kBadInput;
     }
     BeginProgress();
-    const StatusOr<Answer> answer = Execute();
+    const StatusOr<Answer> answer = ExecuteWatched();
     EndProgress();
     const StatusOr<std::string> text = answer.ok() ? Render(*answer) : answer.status();
     if (!text.ok()) {
@@ -236,6 +238,16 @@ class Parser {
     }
   }
 
+  // No file is half written while a deadline runs, so the process can simply end.
+  StatusOr<Answer> ExecuteWatched() {
+    const Watchdog watchdog([this](const Status& error) {
+      EndProgress();
+      std::fprintf(stderr, "grapnel: %s\n", DescribeError(error).ToString().c_str());
+      std::_Exit(kRunFailed);
+    });
+    return Execute();
+  }
+
   StatusOr<std::string> Render(const Answer& answer) const {
     if (flags_.json || flags_.format == "json") return JsonText(answer.json) + "\n";
     if (flags_.format == "csv") return ToCsv(answer.json, flags_.table);
@@ -301,7 +313,7 @@ class Parser {
     app.add_option("--steps", flags_.steps, "Timed steps (default: as many as needed)")
         ->check(CLI::Range(1, 1 << 30));
     app.add_option("--timeout", flags_.timeout,
-                   "Seconds for one step; 0 for no limit (default: 120)")
+                   "Seconds for a step, for init ops, and for rewriting; 0 for none (default: 120)")
         ->check(CLI::Range(0.0, 1e9));
     app.add_option("--executor", flags_.executor, "linear or dataflow (default: by the graph)");
     app.add_option("--max-memory", flags_.max_memory, "Bounds tensor memory: 512MiB, 4GiB")

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_join.h"
+#include "base/deadline.h"
 #include "base/interrupt.h"
 #include "experiments/measure.h"
 #include "formats/files.h"
@@ -22,8 +23,11 @@ StatusOr<std::map<std::string, Tensor>> ValuesToFreeze(const GrapplerItem& item,
                                                        const Flags& flags) {
   Session session(item.module,
                   {.intra_op_threads = flags.threads, .allow_file_writes = flags.allow_writes});
-  const Cancellation deadline(flags.timeout.value_or(0));
-  for (const InitStep& step : item.init) GN_RETURN_IF_ERROR(session.RunInit(step, deadline));
+  GN_ASSIGN_OR_RETURN(const double timeout, TimeoutOf(flags));
+  const Deadline deadline(timeout > 0 ? timeout + item.expected_init_seconds : 0);
+  for (const InitStep& step : item.init) {
+    GN_RETURN_IF_ERROR(session.RunInit(step, deadline.cancellation()));
+  }
   return session.ReadOnlyValues(item);
 }
 

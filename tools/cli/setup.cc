@@ -1,6 +1,7 @@
 #include "tools/cli/setup.h"
 
 #include <climits>
+#include <cmath>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
@@ -11,6 +12,7 @@
 #include "formats/messages.h"
 #include "formats/npy.h"
 #include "optimizers/config.h"
+#include "session/config.h"
 #include "tools/cli/display.h"
 #include "tools/cli/in_memory.h"
 
@@ -98,6 +100,7 @@ StatusOr<Subject> LoadSubject(const std::string& path, const Flags& flags, bool 
       std::make_shared<ReadableFiles>(ReadableFilesOf(model.module, flags, request.inputs));
   StatusOr<BuiltItem> built = BuildItem(model, request);
   GN_RETURN_IF_ERROR(WithContext(built.status(), path));
+  if (flags.timeout) built->item.expected_init_seconds = 0;  // One that is given holds as it is.
   std::ranges::copy(flags.assumptions, std::back_inserter(built->assumptions));
   return Subject{std::move(model), *std::move(built)};
 }
@@ -109,12 +112,19 @@ StatusOr<proto::ConfigProto> ConfigOf(const Flags& flags) {
   return config;
 }
 
+StatusOr<double> TimeoutOf(const Flags& flags) {
+  if (flags.timeout) return *flags.timeout;
+  GN_ASSIGN_OR_RETURN(const proto::ConfigProto config, ConfigOf(flags));
+  return config.operation_timeout_in_ms() != 0 ? TimeoutSeconds(config) : kDefaultTimeoutSeconds;
+}
+
 StatusOr<PassSettings> PassesOf(const Flags& flags, const std::optional<std::string>& spec) {
   GN_ASSIGN_OR_RETURN(const proto::ConfigProto config, ConfigOf(flags));
   GN_ASSIGN_OR_RETURN(PassSettings settings,
                       FromRewriterConfig(config.graph_options().rewrite_options()));
   if (spec) GN_RETURN_IF_ERROR(settings.Select(*spec));
   settings.fast_math = flags.fast_math;
+  GN_ASSIGN_OR_RETURN(settings.deadline_seconds, TimeoutOf(flags));
   return settings;
 }
 
@@ -126,7 +136,8 @@ StatusOr<MeasuredCosts> ReadCosts(const std::vector<std::string>& paths) {
 
 Status Configure(const Flags& flags, Cluster& cluster) {
   GN_ASSIGN_OR_RETURN(proto::ConfigProto config, ConfigOf(flags));
-  if (flags.timeout) config.clear_operation_timeout_in_ms();
+  GN_ASSIGN_OR_RETURN(const double timeout_seconds, TimeoutOf(flags));
+  config.set_operation_timeout_in_ms(static_cast<int64_t>(std::ceil(timeout_seconds * 1000)));
   if (flags.threads > 0) config.set_intra_op_parallelism_threads(flags.threads);
   cluster.SetNumWarmupSteps(kDefaultWarmupSteps);
   cluster.MergeConfig(config);

@@ -19,6 +19,8 @@ StatusOr<Subject> LoadSubject(const std::string& path, const Flags& flags,
 
 // The --config file, or the defaults.
 StatusOr<proto::ConfigProto> ConfigOf(const Flags& flags);
+// In seconds: --timeout, the config's, or the default. 0 is none.
+StatusOr<double> TimeoutOf(const Flags& flags);
 // The config's passes, with `spec` and --fast-math laid over them.
 StatusOr<PassSettings> PassesOf(const Flags& flags, const std::optional<std::string>& spec);
 

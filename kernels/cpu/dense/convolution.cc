@@ -2,6 +2,7 @@
 
 #include <cfloat>
 
+#include "base/kernel_scope.h"
 #include "kernels/cpu/dense/microkernels.h"
 #include "kernels/cpu/dense/taps.h"
 #include "kernels/cpu/dense/tasks.h"
@@ -201,6 +202,7 @@ Status PoolFloats(Pooling pooling, const WindowGeometry& geometry, const float* 
   const auto pool_rows = [&](int64_t begin, int64_t end) {
     std::array<int64_t, kSpatialAxes> listed = {};
     std::vector<int64_t> offsets;
+    CancellationPoller poller;
     for (int64_t row = begin; row < end; ++row) {
       const int64_t y = row % height.output, z = row / height.output % depth.output;
       const Interval planes = TapsOnInput(depth, z), rows = TapsOnInput(height, y);
@@ -211,6 +213,7 @@ Status PoolFloats(Pooling pooling, const WindowGeometry& geometry, const float* 
         const Interval columns = TapsOnInput(width, x);
         const std::array box = {planes.size(), rows.size(), columns.size()};
         if (box != listed) ListOffsets(geometry, listed = box, offsets);
+        poller.Count(std::ssize(offsets) * channels);
         const int64_t first = offsets.empty() ? 0 : line + width.InputAt(x, columns.begin);
         const bool from_zero = pooling == Pooling::kAverage ||
                                (pooling == Pooling::kMaxWithZeros && offsets.size() < taps);

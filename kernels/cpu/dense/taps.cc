@@ -1,5 +1,7 @@
 #include "kernels/cpu/dense/taps.h"
 
+#include "base/kernel_scope.h"
+
 namespace grapnel {
 
 Interval TapsOnInput(const WindowAxis& axis, int64_t position) {
@@ -13,6 +15,7 @@ Interval TapsOnInput(const WindowAxis& axis, int64_t position) {
 
 void ForEachTap(const WindowGeometry& geometry, Interval output_pixels, TapVisitor visit) {
   const auto& [depth, height, width] = geometry.axes;
+  CancellationPoller poller;
   for (int64_t pixel = output_pixels.begin; pixel < output_pixels.end; ++pixel) {
     const int64_t row = pixel / width.output, plane = row / height.output;
     const int64_t x = pixel % width.output, y = row % height.output, z = plane % depth.output;
@@ -22,6 +25,7 @@ void ForEachTap(const WindowGeometry& geometry, Interval output_pixels, TapVisit
     for (int64_t i = planes.begin; i < planes.end; ++i) {
       const int64_t input_plane = plane / depth.output * depth.input + depth.InputAt(z, i);
       for (int64_t j = rows.begin; j < rows.end; ++j) {
+        poller.Count(columns.size() * geometry.in_channels);
         const int64_t input_row = input_plane * height.input + height.InputAt(y, j);
         for (int64_t k = columns.begin; k < columns.end; ++k) {
           tap.input_pixel = input_row * width.input + width.InputAt(x, k);

@@ -5,4 +5,5 @@ grapnel_library(
     srcs = sources(),
     hdrs = glob(["*.h"]),
     hot = True,
+    deps = ["//base"],
 )

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/kernel_scope.h"
+
 namespace grapnel {
 namespace {
 
@@ -22,6 +24,7 @@ void ResampleRows(const float* source, int64_t width, int64_t channels, const Ax
   std::vector<float> line(width * channels);
   float* pixel = output + begin * std::ssize(columns) * channels;
   for (int64_t y = begin; y < end; ++y) {
+    PollCancellation();
     std::ranges::fill(line, 0.0f);
     for (const Tap& tap : rows[y]) {
       AddScaled(source + tap.source * line.size(), tap.weight, line.size(), line.data());
