@@ -21,6 +21,10 @@ Status Cluster::Run(const Module& graph, const Feeds& feeds,
   return Step(metadata).status();
 }
 
+StatusOr<std::vector<Tensor>> Cluster::Fetch(const std::vector<std::string>&) {
+  return Unimplemented("a ", type(), " cluster cannot fetch tensors beside its step");
+}
+
 void Cluster::MergeConfig(const proto::ConfigProto& config) { config_.MergeFrom(config); }
 void Cluster::AllowSoftPlacement(bool allow) { config_.set_allow_soft_placement(allow); }
 void Cluster::SetNumInterOpThreads(int threads) {

@@ -41,6 +41,9 @@ class Cluster {
   // fills in StepStats and the merged cost graph. Tracing slows a step, so time others. A node's
   // timeline label is "name = Op(inputs)", and its time is `op_end_rel_nanos - op_start_rel_nanos`.
   virtual StatusOr<StepResult> Step(proto::RunMetadata* metadata) = 0;
+  // Computes tensors of the prepared graph, such as its variables' values, without feeds or passes.
+  // The step stays prepared. Unimplemented on a cluster that computes no values.
+  virtual StatusOr<std::vector<Tensor>> Fetch(const std::vector<std::string>& tensors);
   // Frees all that the graphs hold. Provision makes the cluster usable again.
   virtual Status Shutdown() = 0;
 

@@ -148,6 +148,11 @@ StatusOr<StepResult> RemoteCluster::Step(proto::RunMetadata* metadata) {
   return StepResult{micros, *std::move(outputs)};
 }
 
+StatusOr<std::vector<Tensor>> RemoteCluster::Fetch(const std::vector<std::string>& tensors) {
+  if (!loaded_) return FailedPrecondition("no step is prepared");
+  return loaded_->session->Run({}, tensors);
+}
+
 Status RemoteCluster::Shutdown() {
   loaded_.reset();
   devices_.clear();

@@ -23,6 +23,7 @@ class RemoteCluster final : public Cluster {
   Status Prepare(const Module& graph, const Feeds& feeds,
                  const std::vector<std::string>& fetches) override;
   StatusOr<StepResult> Step(proto::RunMetadata* metadata) override;
+  StatusOr<std::vector<Tensor>> Fetch(const std::vector<std::string>& tensors) override;
   Status Shutdown() override;
 
  private:

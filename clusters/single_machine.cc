@@ -170,6 +170,14 @@ StatusOr<StepResult> SingleMachine::Step(proto::RunMetadata* metadata) {
   return result;
 }
 
+StatusOr<std::vector<Tensor>> SingleMachine::Fetch(const std::vector<std::string>& tensors) {
+  if (!loaded_) return FailedPrecondition("no step is prepared");
+  std::vector<Tensor> values;
+  GN_RETURN_IF_ERROR(loaded_->engine.MakeCallable({}, tensors, /*optimize=*/false)
+                         ->Run({}, values, Cancellation(timeout_seconds())));
+  return values;
+}
+
 Status SingleMachine::Shutdown() {
   loaded_.reset();
   gpus_.reset();

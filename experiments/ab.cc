@@ -5,6 +5,8 @@
 #include <cmath>
 
 #include "base/clock.h"
+#include "experiments/input_variants.h"
+#include "experiments/reference.h"
 
 namespace grapnel {
 namespace {
@@ -23,12 +25,17 @@ class AbTest {
  public:
   AbTest(const ClusterFactory& factory, const Variant& a, const Variant& b,
          const AbOptions& options)
-      : factory_(factory), options_(options), items_{a.item, b.item}, passes_{a.passes, b.passes} {
+      : factory_(factory),
+        options_(options),
+        items_{a.item, b.item},
+        passes_{a.passes, b.passes},
+        generated_feeds_{a.generated_feeds, b.generated_feeds} {
     for (GrapplerItem& item : items_) SeedRandomOps(item.module);
   }
 
   StatusOr<AbResult> Run() {
     const int64_t start = NowNanos();
+    GN_RETURN_IF_ERROR(CompareResults());
     Interval ratio;
     do {
       GN_RETURN_IF_ERROR(RunRound());
@@ -59,23 +66,43 @@ class AbTest {
            seconds > options_.budget_seconds;
   }
 
+  Status CompareResults() {
+    if (options_.progress) options_.progress("comparing results");
+    GN_ASSIGN_OR_RETURN(Recorder a, Recorder::Create(factory_, items_[0], passes_[0]));
+    GN_ASSIGN_OR_RETURN(Recorder b, Recorder::Create(factory_, items_[1], passes_[1]));
+    const int steps = std::max(a.steps_needed(), b.steps_needed());
+    for (const InputVariant& variant : InputVariants()) {
+      if (variant.kind != InputVariant::Kind::kOrdinary) continue;
+      GN_ASSIGN_OR_RETURN(const auto a_feeds, variant.Apply(items_[0], generated_feeds_[0]));
+      GN_ASSIGN_OR_RETURN(const auto b_feeds, variant.Apply(items_[1], generated_feeds_[1]));
+      if (!a_feeds || !b_feeds) continue;
+      const bool is_as_given = !variant.change;
+      GN_ASSIGN_OR_RETURN(Reference reference, Reference::Record(a, *a_feeds, steps));
+      if (is_as_given) GN_RETURN_IF_ERROR(reference.status());
+      if (!reference.status().ok()) continue;
+      if (reference.recording().outputs[0].empty()) {
+        result_.outputs.obstacle = "a simulation computes no outputs";
+        break;
+      }
+      GN_ASSIGN_OR_RETURN(Comparison one, reference.Judge(b, *b_feeds, options_.tolerance));
+      if (one.differs() && !is_as_given) one.difference += Str(" (inputs ", variant.name, ")");
+      result_.outputs.Merge(one);
+      if (one.differs()) break;
+    }
+    return OkStatus();
+  }
+
   Status RunRound() {
     if (options_.progress) options_.progress(Str("round ", result_.rounds + 1));
     std::array<std::unique_ptr<Cluster>, 2> clusters;
-    std::array<std::vector<Tensor>, 2> outputs;
     double pair_micros = kLeastMicros;
     for (const int side : {result_.rounds % 2, 1 - result_.rounds % 2}) {
       GN_ASSIGN_OR_RETURN(clusters[side], StartCluster(factory_, items_[side], passes_[side]));
       GN_ASSIGN_OR_RETURN(StepResult step, clusters[side]->Step(nullptr));
-      if (result_.rounds == 0) outputs[side] = std::move(step.outputs);
       for (int i = 0; i < options_.warmup_steps; ++i) {
         GN_ASSIGN_OR_RETURN(step, clusters[side]->Step(nullptr));
       }
       pair_micros += step.micros;
-    }
-    if (result_.rounds == 0) {
-      GN_ASSIGN_OR_RETURN(result_.outputs, CompareOutputs(items_[0].fetches, outputs[0], outputs[1],
-                                                          options_.tolerance));
     }
 
     int turn_steps = static_cast<int>(std::clamp(2 * kTurnMicros / pair_micros, 1.0, 200.0));
@@ -112,6 +139,7 @@ class AbTest {
   const AbOptions& options_;
   std::array<GrapplerItem, 2> items_;
   std::array<PassSettings, 2> passes_;
+  std::array<std::vector<std::string>, 2> generated_feeds_;
   std::array<std::vector<double>, 2> times_;
   std::vector<double> log_ratios_;  // One for each round.
   AbResult result_;

@@ -10,11 +10,13 @@ namespace grapnel {
 struct Variant {
   const GrapplerItem& item;
   PassSettings passes;
+  // The feeds whose values are made up. Results are compared on ordinary variants of them too.
+  std::vector<std::string> generated_feeds;
 };
 
 struct AbOptions {
   int steps = 0;         // Timed steps of each side in all; 0 chooses.
-  int warmup_steps = 2;  // In each round, after the step whose outputs are compared.
+  int warmup_steps = 2;  // In each round, after the first step.
   double budget_seconds =
       15;  // It ends sooner where the interval is tight, and later for slow models.
   double tolerance = kDefaultTolerance;
@@ -31,8 +33,8 @@ struct AbResult {
   double a_micros = 0;                       // Medians.
   double b_micros = 0;
   int rounds = 0;
-  int steps = 0;  // Timed, of each side.
-  Comparison outputs;
+  int steps = 0;       // Timed, of each side.
+  Comparison outputs;  // And, over several steps, the variables that a step writes.
 };
 
 // Each round starts both sides afresh and alternates between them, so that the interval covers

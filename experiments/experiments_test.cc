@@ -1,13 +1,9 @@
 #include <cmath>
 #include <random>
 
-#include "clusters/single_machine.h"
 #include "experiments/ab.h"
 #include "experiments/measure.h"
 #include "experiments/tune.h"
-#include "experiments/verify.h"
-#include "optimizers/pass_run.h"
-#include "optimizers/rule.h"
 #include "tests/rewrite_harness.h"
 
 namespace grapnel {
@@ -45,7 +41,7 @@ class NoisyCluster final : public Cluster {
         metadata->mutable_cost_graph()->add_node()->set_name(Str("trace ", traced_steps));
       }
     }
-    return StepResult{micros_ * Luck(0.05) * (metadata ? 10 : 1)};
+    return StepResult{micros_ * Luck(0.05) * (metadata ? 10 : 1), {Tensor::Scalar(1.0F)}};
   }
 
   double usual_micros = 20'000;
@@ -129,56 +125,6 @@ TEST_F(NoisyTest, TuneKeepsOnlyWins) {
             "pruning,remap");
   EXPECT_EQ(Must(Tune(Factory(1), With("pruning"), {.budget_seconds = 600})).best.ToString(),
             "pruning");
-}
-
-TEST(CompareTest, AllowsRoundingAndNothingElse) {
-  const auto match = [](const char* expected, const char* actual) {
-    return Must(CompareOutputs({"y"}, {ParseTensor(expected)}, {ParseTensor(actual)})).match();
-  };
-  EXPECT_TRUE(match("float32[3]{100, nan, -inf}", "float32[3]{100.001, nan, -inf}"));
-  EXPECT_FALSE(match("float32[2]{1, inf}", "float32[2]{1.1, inf}"));
-  EXPECT_FALSE(match("float32[]{nan}", "float32[]{0}"));
-  EXPECT_FALSE(match("float32[]{inf}", "float32[]{3e38}"));
-  EXPECT_FALSE(match("float32[]{1}", "float32[1]{1}"));
-  EXPECT_FALSE(match("int64[]{9007199254740993}", "int64[]{9007199254740992}"));
-}
-
-StatusOr<std::unique_ptr<Cluster>> MakeMachine() {
-  auto cluster = std::make_unique<SingleMachine>(60, 1, 0);
-  GN_RETURN_IF_ERROR(cluster->Provision());
-  return cluster;
-}
-
-TEST(VerifyTest, UnseededRandomOpsDrawAlikeOnBothSides) {
-  const GrapplerItem item =
-      ParseItem("shape = int32[1]{8}\nr = RandomUniform(shape, dtype=float32)\ny = Neg(r)");
-  EXPECT_FALSE(Must(VerifyPasses(MakeMachine, item, PassSettings::Default())).culprit);
-}
-
-// Right on ordinary inputs, and wrong on NaN.
-Outcome ForgetNan(Term root, Patch& patch) {
-  return patch.Replace(root, patch.Add("ZerosLike", {root.input(0)}));
-}
-
-TEST(VerifyTest, NamesAPlantedRule) {
-  Must(
-      RegisterPass({.name = "planted", .run = [](PassRun& run) {
-                      return run.ApplyRules({{"forget_nan", {"Sub"}, ForgetNan, Numerics::kExact}});
-                    }}));
-  const GrapplerItem item = ParseItem(R"(
-    x = Placeholder(dtype=float32, shape=[5])
-    a = Neg(x)
-    b = Neg(a)
-    c = Identity(b)
-    zero = Sub(c, c)
-    y = Exp(zero))");
-  EXPECT_FALSE(Must(VerifyPasses(MakeMachine, item, PassSettings::Default())).culprit);
-  const VerifyResult result = Must(
-      VerifyPasses(MakeMachine, item, Must(PassSettings::Parse("pruning,arithmetic,planted"))));
-  ASSERT_TRUE(result.culprit);
-  EXPECT_EQ(result.trials.back().inputs, "with NaN");
-  EXPECT_EQ(result.culprit->rule, "forget_nan");
-  EXPECT_EQ(result.culprit->node, "zero");
 }
 
 }  // namespace

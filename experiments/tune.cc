@@ -45,7 +45,7 @@ StatusOr<TuneResult> Tune(const ClusterFactory& factory, const Variant& start,
       result.untried.push_back(change);
       continue;
     }
-    const Variant best{start.item, result.best};
+    const Variant best{start.item, result.best, start.generated_feeds};
     Variant candidate = best;
     GN_RETURN_IF_ERROR(candidate.passes.Select(change));
     GN_ASSIGN_OR_RETURN(const RewriteCounts counts, CountRewrites(factory, candidate));

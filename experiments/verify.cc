@@ -1,126 +1,200 @@
 #include "experiments/verify.h"
 
-#include <cmath>
-#include <limits>
+#include <algorithm>
 
-#include "base/convert.h"
+#include "experiments/input_variants.h"
+#include "experiments/reference.h"
+#include "kernels/cpu/cpu_kernels.h"
+#include "runtime/kernel_evaluator.h"
+#include "session/engine.h"
 
 namespace grapnel {
 namespace {
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
+// The first is the cluster's own work. The others are rewritten here, and run with no passes.
+constexpr RewrittenGraph kGraphs[] = {
+    {"run", "the graph that grapnel runs", Target::kNative, true, true},
+    {"written", "the graph that `optimize` writes", Target::kPortable, false, false},
+    {"written_frozen", "the graph that `optimize --freeze` writes", Target::kPortable, false, true},
+    {"open_shapes", "the plan for open shapes", Target::kNative, false, true},
+    {"open_variables", "the plan for changing variables", Target::kNative, true, false},
+    {"open_shapes_and_variables", "the plan for open shapes and changing variables",
+     Target::kNative, false, false}};
 
-struct Distortion {
-  const char* name;
-  double (*apply)(double value, int64_t index, int64_t size);
-  bool is_finite = true;
+bool IsClustersOwn(const RewrittenGraph& graph) {
+  return graph.target == Target::kNative && graph.fixes_shapes && graph.freezes;
+}
+
+// A larger reference is run again for each graph, since those of all trials may not fit in memory.
+constexpr int64_t kMaxKeptBytes = int64_t{32} << 20;
+
+int64_t BytesOf(const Recording& recording) {
+  int64_t bytes = 0;
+  const auto add = [&](const std::vector<Tensor>& values) {
+    for (const Tensor& value : values) bytes += value.byte_size();
+  };
+  std::ranges::for_each(recording.outputs, add);
+  for (const auto& [name, values] : recording.variables) add(values);
+  return bytes;
+}
+
+struct Trial {
+  const InputVariant* variant;
+  Feeds feeds;
+  std::optional<Reference> reference;
 };
 
-constexpr Distortion kDistortions[] = {
-    {"as given", nullptr},
-    {"zeros", [](double, int64_t, int64_t) { return 0.0; }},
-    {"negated", [](double value, int64_t, int64_t) { return -value; }},
-    {"with ties", [](double value, int64_t, int64_t) { return std::round(value); }},
-    {"large", [](double value, int64_t, int64_t) { return value * 100; }},
-    {"with NaN",
-     [](double value, int64_t i, int64_t size) { return i == size / 2 ? std::nan("") : value; },
-     false},
-    {"with infinities",
-     [](double value, int64_t i, int64_t size) {
-       return i == 0 ? kInfinity : i == size - 1 ? -kInfinity : value;
-     },
-     false},
+struct Candidate {
+  const OptimizeReport& report() const { return own_report ? *own_report : recorder.report(); }
+
+  Recorder recorder;
+  std::optional<OptimizeReport> own_report;  // Where it was rewritten here.
 };
 
-// Nothing where the distortion changes no feed.
-StatusOr<std::optional<Feeds>> Distort(Feeds feeds, const Distortion& distortion) {
-  bool changed = !distortion.apply;
-  for (Feed& feed : feeds) {
-    if (!distortion.apply || !IsFloating(feed.value.dtype())) continue;
-    GN_ASSIGN_OR_RETURN(Tensor values, Tensor::Allocate(DType::kDouble, feed.value.shape()));
-    for (int64_t i = 0; i < values.size(); ++i) {
-      values.mutable_data<double>()[i] = distortion.apply(feed.value.DoubleAt(i), i, values.size());
+class Verifier {
+ public:
+  Verifier(const ClusterFactory& factory, GrapplerItem item, const PassSettings& passes,
+           const VerifyOptions& options)
+      : factory_(factory), item_(std::move(item)), passes_(passes), options_(options) {
+    SeedRandomOps(item_.module);
+  }
+
+  StatusOr<VerifyResult> Run() && {
+    GN_RETURN_IF_ERROR(LearnContext());
+    GN_ASSIGN_OR_RETURN(plain_, Recorder::Create(factory_, item_));
+    for (const InputVariant& variant : InputVariants()) {
+      if (passes_.fast_math && variant.kind == InputVariant::Kind::kNotFinite) continue;
+      GN_ASSIGN_OR_RETURN(std::optional<Feeds> feeds, variant.Apply(item_, NamesOf(item_.feeds)));
+      if (feeds) trials_.push_back({&variant, *std::move(feeds)});
     }
-    GN_ASSIGN_OR_RETURN(values, Convert(values, feed.value.dtype()));
-    changed |= !values.IdenticalTo(feed.value);
-    feed.value = values;
+    for (const RewrittenGraph& graph : kGraphs) {
+      if (!result_.culprit && IsDistinct(graph)) GN_RETURN_IF_ERROR(Check(graph));
+    }
+    for (const InputTrial& trial : result_.trials) result_.outputs.Merge(trial.outputs);
+    return std::move(result_);
   }
-  return changed ? std::optional(std::move(feeds)) : std::nullopt;
-}
 
-struct Attempt {
-  Comparison outputs;
-  OptimizeReport report;
+ private:
+  void Show(const std::string& activity) const {
+    if (options_.progress) options_.progress(activity);
+  }
+
+  // The devices, and the values that freezing would use.
+  Status LearnContext() {
+    GN_ASSIGN_OR_RETURN(const StepState state, FindStepState(item_));
+    GrapplerItem item = item_;
+    GN_ASSIGN_OR_RETURN(const VariableReader reader,
+                        VariableReader::Create(state.read_only, item.module.graph));
+    GN_ASSIGN_OR_RETURN(const auto cluster, StartCluster(factory_, item, PassSettings()));
+    if (cluster->GetDevices().size() > 1) devices_ = cluster->GetDeviceNames();
+    const auto values = reader.Read(*cluster);
+    if (absl::IsUnimplemented(values.status())) return OkStatus();
+    GN_RETURN_IF_ERROR(values.status());
+    for (const auto& [name, value] : *values) {
+      if (value.valid()) frozen_values_[state.read_only.at(name).name] = value;
+    }
+    return OkStatus();
+  }
+
+  // Whether the graph may be another than those before it.
+  bool IsDistinct(const RewrittenGraph& graph) const {
+    if (IsClustersOwn(graph)) return true;
+    const bool has_variables = !frozen_values_.empty();
+    if (graph.target == Target::kPortable) return has_variables || !graph.freezes;
+    // An engine assumes shapes and variables only in order to fold them.
+    return passes_.Has("constfold") && (has_variables || graph.freezes);
+  }
+
+  StatusOr<Candidate> Rewrite(const RewrittenGraph& graph, const PassSettings& passes) const {
+    if (IsClustersOwn(graph)) {
+      GN_ASSIGN_OR_RETURN(Recorder recorder, Recorder::Create(factory_, item_, passes));
+      return Candidate{std::move(recorder)};
+    }
+    GrapplerItem item = item_;
+    // A plan and a frozen GraphDef serve this step alone, which lets more rules apply.
+    if (graph.target == Target::kNative || graph.freezes) {
+      item.keep.clear();
+      item.keep_feedable.clear();
+    }
+    const std::shared_ptr<ThreadPool> pool = SharedThreadPool(0);
+    const KernelEvaluator evaluator(CpuKernels(), *pool);
+    PassContext context{.evaluator = &evaluator, .target = graph.target, .devices = devices_};
+    context.rely_on_feed_shapes = graph.fixes_shapes;
+    if (graph.freezes) context.variable_values = frozen_values_;
+    GN_ASSIGN_OR_RETURN(OptimizeReport report, Optimize(item, passes, context));
+    GN_ASSIGN_OR_RETURN(Recorder recorder, Recorder::Create(factory_, std::move(item)));
+    return Candidate{std::move(recorder), std::move(report)};
+  }
+
+  Status Check(const RewrittenGraph& graph) {
+    result_.graphs.push_back(graph);
+    GN_ASSIGN_OR_RETURN(Candidate candidate, Rewrite(graph, passes_));
+    for (size_t i = 0; i < trials_.size(); ++i) {
+      Trial& trial = trials_[i];
+      if (i == result_.trials.size()) result_.trials.push_back({trial.variant->name});
+      InputTrial& outcome = result_.trials[i];
+      const bool fits = trial.variant->kind != InputVariant::Kind::kResized ||
+                        !graph.fixes_shapes || IsClustersOwn(graph);
+      if (outcome.skipped || !fits) continue;
+      Show(Str("trying ", graph.description, " on inputs ", outcome.inputs));
+      if (!trial.reference) {
+        GN_ASSIGN_OR_RETURN(trial.reference,
+                            Reference::Record(*plain_, trial.feeds, plain_->steps_needed()));
+      }
+      if (i == 0) GN_RETURN_IF_ERROR(trial.reference->status());
+      outcome.skipped = !trial.reference->status().ok();
+      if (outcome.skipped) continue;
+
+      GN_ASSIGN_OR_RETURN(const Comparison outputs, Judge(candidate, trial));
+      outcome.outputs.Merge(outputs);
+      if (outputs.differs()) {
+        result_.trials.resize(i + 1);
+        return Bisect(graph, trial, candidate.report());
+      }
+      if (BytesOf(trial.reference->recording()) > kMaxKeptBytes) trial.reference.reset();
+    }
+    return OkStatus();
+  }
+
+  StatusOr<Comparison> Judge(Candidate& candidate, Trial& trial) const {
+    return trial.reference->Judge(candidate.recorder, trial.feeds, options_.tolerance);
+  }
+
+  Status Bisect(const RewrittenGraph& graph, Trial& trial, OptimizeReport wrong) {
+    GN_ASSIGN_OR_RETURN(const Comparison again, trial.reference->Repeat(options_.tolerance));
+    if (again.differs()) {
+      return FailedPrecondition("two runs of the plain graph differ, so nothing can be verified: ",
+                                again.difference);
+    }
+    PassSettings passes = passes_;
+    for (int64_t good = 0, bad = wrong.rewrites; bad - good > 1;) {
+      Show(Str("bisecting ", bad - good, " rewrites"));
+      passes.max_rewrites = good + (bad - good) / 2;
+      GN_ASSIGN_OR_RETURN(Candidate candidate, Rewrite(graph, passes));
+      GN_ASSIGN_OR_RETURN(const Comparison outputs, Judge(candidate, trial));
+      (outputs.differs() ? bad : good) = passes.max_rewrites;
+      if (outputs.differs()) wrong = candidate.report();
+    }
+    result_.culprit = wrong.last_rewrite;
+    return OkStatus();
+  }
+
+  const ClusterFactory& factory_;
+  GrapplerItem item_;
+  const PassSettings& passes_;
+  const VerifyOptions& options_;
+  std::vector<std::string> devices_;
+  std::map<std::string, Tensor> frozen_values_;
+  std::optional<Recorder> plain_;
+  std::vector<Trial> trials_;
+  VerifyResult result_;
 };
-
-// A failure of the rewritten step is a difference, since the plain one ran.
-StatusOr<Attempt> TryPasses(const ClusterFactory& factory, const GrapplerItem& item,
-                            const PassSettings& passes, const std::vector<Tensor>& expected,
-                            double tolerance) {
-  GN_ASSIGN_OR_RETURN(const std::unique_ptr<Cluster> cluster, StartCluster(factory, item, passes));
-  const StatusOr<StepResult> step = cluster->Step(nullptr);
-  Attempt attempt{.report = cluster->optimize_report()};
-  if (step.ok()) {
-    GN_ASSIGN_OR_RETURN(attempt.outputs,
-                        CompareOutputs(item.fetches, expected, step->outputs, tolerance));
-  } else {
-    attempt.outputs.difference = Str("the rewritten graph fails: ", step.status().message());
-  }
-  return attempt;
-}
-
-StatusOr<RewriteRecord> Bisect(const ClusterFactory& factory, const GrapplerItem& item,
-                               PassSettings passes, const std::vector<Tensor>& expected,
-                               OptimizeReport wrong, const VerifyOptions& options) {
-  for (int64_t good = 0, bad = wrong.rewrites; bad - good > 1;) {
-    if (options.progress) options.progress(Str("bisecting ", bad - good, " rewrites"));
-    passes.max_rewrites = good + (bad - good) / 2;
-    GN_ASSIGN_OR_RETURN(Attempt attempt,
-                        TryPasses(factory, item, passes, expected, options.tolerance));
-    (attempt.outputs.match() ? good : bad) = passes.max_rewrites;
-    if (!attempt.outputs.match()) wrong = std::move(attempt.report);
-  }
-  return wrong.last_rewrite;
-}
-
-StatusOr<StepResult> RunPlain(const ClusterFactory& factory, const GrapplerItem& item) {
-  GN_ASSIGN_OR_RETURN(const std::unique_ptr<Cluster> cluster,
-                      StartCluster(factory, item, PassSettings()));
-  return cluster->Step(nullptr);
-}
 
 }  // namespace
 
 StatusOr<VerifyResult> VerifyPasses(const ClusterFactory& factory, const GrapplerItem& item,
                                     const PassSettings& passes, const VerifyOptions& options) {
-  GrapplerItem trial = item;
-  SeedRandomOps(trial.module);
-  VerifyResult result;
-  for (const Distortion& distortion : kDistortions) {
-    GN_ASSIGN_OR_RETURN(std::optional<Feeds> feeds, Distort(item.feeds, distortion));
-    if (!feeds || (passes.fast_math && !distortion.is_finite)) continue;
-    if (options.progress) options.progress(Str("trying inputs ", distortion.name));
-    trial.feeds = *std::move(feeds);
-    const StatusOr<StepResult> plain = RunPlain(factory, trial);
-    if (!distortion.apply) GN_RETURN_IF_ERROR(plain.status());
-    result.trials.push_back({distortion.name, !plain.ok()});
-    if (!plain.ok()) continue;
-
-    GN_ASSIGN_OR_RETURN(const Attempt attempt,
-                        TryPasses(factory, trial, passes, plain->outputs, options.tolerance));
-    result.trials.back().outputs = attempt.outputs;
-    if (attempt.outputs.match()) continue;
-    GN_ASSIGN_OR_RETURN(const Attempt again, TryPasses(factory, trial, PassSettings(),
-                                                       plain->outputs, options.tolerance));
-    if (!again.outputs.match()) {
-      return FailedPrecondition("two runs of the plain graph differ, so nothing can be verified: ",
-                                again.outputs.difference);
-    }
-    GN_ASSIGN_OR_RETURN(result.culprit,
-                        Bisect(factory, trial, passes, plain->outputs, attempt.report, options));
-    break;
-  }
-  return result;
+  return Verifier(factory, item, passes, options).Run();
 }
 
 }  // namespace grapnel

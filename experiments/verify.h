@@ -11,21 +11,33 @@ struct VerifyOptions {
   Progress progress;
 };
 
+// One of the graphs that the passes make of a step.
+struct RewrittenGraph {
+  const char* name;         // "written".
+  const char* description;  // "the graph that `optimize` writes".
+  Target target;
+  bool fixes_shapes;
+  bool freezes;
+};
+
 struct InputTrial {
   std::string inputs;    // "as given", "with NaN".
   bool skipped = false;  // The plain graph itself fails on them.
-  Comparison outputs;
+  Comparison outputs;    // Over all the graphs.
 };
 
 struct VerifyResult {
-  std::vector<InputTrial> trials;  // Up to the first that differs.
-  // Where results differ: the rewrite after which they first do.
+  // Both up to the first that differs.
+  std::vector<RewrittenGraph> graphs;
+  std::vector<InputTrial> trials;
+  Comparison outputs;  // Over all the trials.
+  // Where results differ: the rewrite of the last graph after which they first do.
   std::optional<RewriteRecord> culprit;
 };
 
-// Compares the plain graph with the rewritten one, on the item's feeds and on awkward variants of
-// its floating feeds: zeros, negated, with ties, large, with NaN and with infinities. Fast math
-// promises nothing on the last two, so it leaves them out.
+// Compares the plain graph with each plan that a cluster may run, and with the graphs that
+// `optimize` writes, on the item's feeds and on all their variants (see input_variants.h). Fast
+// math promises nothing on NaN and infinities, so it leaves those out.
 StatusOr<VerifyResult> VerifyPasses(const ClusterFactory& factory, const GrapplerItem& item,
                                     const PassSettings& passes, const VerifyOptions& options = {});
 

@@ -359,6 +359,7 @@ class ItemBuilder {
                                          {batch, inner_size_, request_.seed}));
     for (size_t i = 0; i < inputs.size(); ++i) {
       feeds[inputs[i].value] = examples[i].feed;
+      built_.generated_feeds.push_back(examples[i].feed.name);
       Assume("Input '", examples[i].feed.name, "' is ", examples[i].description, ".");
     }
     return OkStatus();

@@ -31,6 +31,8 @@ struct BuiltItem {
   GrapplerItem item;
   // What to call each of `item.fetches`: the name as it was given, or else the tensor's.
   std::vector<std::string> fetch_labels;
+  // The names of the feeds whose values are made up.
+  std::vector<std::string> generated_feeds;
   // One sentence for each thing that the request left open.
   std::vector<std::string> assumptions;
 };

@@ -94,6 +94,21 @@ void AssumeUniformList(const ValueInfo& next, ValueInfo& list) {
   }
 }
 
+// What the file says of an unknown op's outputs: TensorFlow's annotation, or XlaCallModule's
+// `Sout`. That may be stale, so it serves costs and never rewrites.
+void TakeStoredShapes(const Node& node, bool in_main_graph, std::vector<ValueInfo>& outputs) {
+  for (const char* attr : {"_output_shapes", "Sout"}) {
+    const auto& shapes = node.attrs[attr].shapes();
+    // A function refers to outputs by name, and only the op's signature tells their order.
+    const auto is_like_first = [&](const PartialShape& shape) { return shape == shapes[0]; };
+    if (!in_main_graph && !std::ranges::all_of(shapes, is_like_first)) continue;
+    for (size_t port = 0; port < std::min(shapes.size(), outputs.size()); ++port) {
+      PartialShape& known = outputs[port].shape;
+      known = known.Merge(shapes[port]).value_or(known);
+    }
+  }
+}
+
 // The back edge of the loop variable that leaves by this Exit, or an invalid value.
 Value BackEdgeOf(const Graph& graph, const Node& exit) {
   const Node& source = graph.node(exit.inputs[0].node);
@@ -226,7 +241,12 @@ class ShapeInference {
   }
 
   void InferOp(const Scope& scope, const Node& node, Inputs inputs, Shapes::NodeFacts& facts) {
-    if (!node.spec) return;
+    if (!node.spec) {
+      if (root_.options_.trust_examples) {
+        TakeStoredShapes(node, &scope.graph == &module_.graph, facts.outputs);
+      }
+      return;
+    }
     ShapeContext context(node, inputs, absl::MakeSpan(facts.outputs));
     if (node.spec->shape) facts.error = WithContext(node.spec->shape(context), node.Describe());
     if (!facts.error.ok()) {

@@ -34,6 +34,7 @@ StatusOr<ModelSummary> Summarize(const GrapplerItem& item, const WorkloadOptions
       summary.parameter_bytes += op.stored_bytes;
       summary.parameters += op.stored_bytes / std::max(SizeOf(op.node->attrs["dtype"].type()), 1);
     }
+    summary.has_unknown_op |= !op.node->spec;
     if (op.work.kind == WorkKind::kNone) continue;
     const double flops = op.runs * op.work.flops;
     const double bytes = op.runs * (op.work.bytes_read + op.work.bytes_written);

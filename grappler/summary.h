@@ -27,6 +27,7 @@ struct ModelSummary {
   double guessed_share = 0;
   std::vector<Workload::Loop> loops;
   std::vector<WorkContext::Port> outputs;  // Of the fetches that have a value; partly guessed.
+  bool has_unknown_op = false;             // In the step. Guesses behind it are worthless.
 };
 
 // For the step that feeds the item's examples.

@@ -26,7 +26,9 @@ def constant(name, dtype, value):
     return node(name, "Const", attrs=f'attr {{ key: "dtype" value {{ type: {dtype} }} }} {tensor}')
 
 
-class CommandLineTest(unittest.TestCase):
+class CommandTest(unittest.TestCase):
+    """A folder, a small model, and ways to run the command."""
+
     def setUp(self):
         self.folder = Path(self.enterContext(tempfile.TemporaryDirectory(suffix=" é")))
         self.model = self.graph(INPUT, node("a", "Neg", "x"), node("b", "Neg", "a"), node("y", "Square", "b"))
@@ -58,6 +60,8 @@ class CommandLineTest(unittest.TestCase):
         for text in named:
             self.assertIn(str(text), done.stderr)
 
+
+class CommandLineTest(CommandTest):
     def test_a_run_config_shapes_a_simulation(self):
         jobs = {"chief": ["a:1"], "worker": ["a:2", "b:1", "b:2"], "ps": ["c:1"]}
         config = self.folder / "config.json"

@@ -105,7 +105,7 @@ def graph_ab_test(name, model, other = None, a = None, b = None, max_slowdown = 
       a: side A's passes.
       b: side B's passes.
       max_slowdown: the percentage by which B may be slower: 5 where measured, and else 0.
-      tolerance: the error allowed, as a share of an output's largest magnitude.
+      tolerance: the error allowed, as a share of each element's scale.
       simulate: a device to predict times for. The outputs are still computed, on this machine.
       **kwargs: see the top of this file.
     """

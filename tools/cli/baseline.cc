@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "formats/files.h"
 #include "nlohmann/json.hpp"
@@ -44,6 +45,25 @@ StatusOr<StepCosts> ParseBaseline(const std::string& text) {
   return costs;
 }
 
+// Both are like "x:0[1,2] y:0[]". An input that only one names stands for any of its shape.
+bool HaveSameShapes(const std::string& a, const std::string& b) {
+  const auto parse = [](const std::string& inputs) {
+    std::map<std::string, std::string> shapes;
+    for (const absl::string_view input : absl::StrSplit(inputs, ' ', absl::SkipEmpty())) {
+      const size_t bracket = std::min(input.rfind('['), input.size());
+      shapes.emplace(input.substr(0, bracket), input.substr(bracket));
+    }
+    return shapes;
+  };
+  const auto before = parse(a), now = parse(b);
+  const auto keeps_shape = [&](const auto& input) {
+    return !now.contains(input.first) || now.at(input.first) == input.second;
+  };
+  const auto shape_of = [](const auto& input) { return input.second; };
+  return std::ranges::all_of(before, keeps_shape) &&
+         std::ranges::is_permutation(before, now, {}, shape_of, shape_of);
+}
+
 }  // namespace
 
 void Cost::Add(const std::string& node, double amount) {
@@ -60,6 +80,17 @@ std::vector<Growth> GrowthOf(const Cost& before, const Cost& now) {
   }
   std::ranges::stable_sort(grown, {}, [](const Growth& node) { return node.before - node.now; });
   return grown;
+}
+
+std::vector<SetupChange> SetupChanges(const StepCosts& baseline, const StepCosts& now) {
+  std::vector<SetupChange> changes;
+  for (const auto& [key, value] : now.setup) {
+    const auto old = baseline.setup.find(key);
+    if (old == baseline.setup.end() || old->second == value) continue;
+    changes.push_back({Str("The baseline's ", key, ": ", old->second, ". This run's: ", value, "."),
+                       key == "passes" || (key == "inputs" && HaveSameShapes(old->second, value))});
+  }
+  return changes;
 }
 
 StatusOr<std::optional<StepCosts>> ReadBaseline(const std::string& path) {

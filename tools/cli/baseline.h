@@ -37,6 +37,14 @@ struct Growth {
 // The nodes that cost more now, by how much more.
 std::vector<Growth> GrowthOf(const Cost& before, const Cost& now);
 
+struct SetupChange {
+  std::string description;
+  bool is_comparable;  // Other passes and renamed inputs are; other shapes and hardware are not.
+};
+
+// Of what both record.
+std::vector<SetupChange> SetupChanges(const StepCosts& baseline, const StepCosts& now);
+
 // Nothing for an empty file, which stands in for a baseline until the first update.
 StatusOr<std::optional<StepCosts>> ReadBaseline(const std::string& path);
 // Sorted, with a line for each node, so that a diff of two files can be read.

@@ -1,6 +1,7 @@
 // `check`, and the budget that `ab --max-slowdown` sets.
 #include <algorithm>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "formats/files.h"
@@ -43,16 +44,30 @@ struct Budget {
   std::string source;
 };
 
-// Flops and nodes are the model's own, so that better passes do not hide a larger model.
-Status CountWork(const GrapplerItem& item, StepCosts& costs) {
+// Flops and nodes are the model's own, so that better passes do not hide a larger model. Gives the
+// first node whose work is unknown, or "".
+StatusOr<std::string> CountWork(const GrapplerItem& item, StepCosts& costs) {
   ThreadPool pool(1);
   const KernelEvaluator evaluator(CpuKernels(), pool);
   GN_ASSIGN_OR_RETURN(const Workload workload, BuildWorkload(item, {.evaluator = &evaluator}));
+  std::string uncounted;
   for (const Workload::Op& op : workload.ops) {
     if (op.node->Has(kInternal)) continue;
     costs.nodes.Add(op.name, 1);
     if (op.work.kind != WorkKind::kNone) costs.flops.Add(op.name, op.runs * op.work.flops);
+    if ((op.guesses & kGuessedOp) && op.runs > 0 && uncounted.empty())
+      uncounted = Str("node '", op.name, "' (", op.node->op, ")");
   }
+  return uncounted;
+}
+
+// Such a node would count as nearly free, and so pass any budget.
+Status RequireKnownWork(const Flags& flags, const std::string& model, const std::string& uncounted,
+                        const Metric& metric) {
+  const bool is_counted =
+      metric.cost == &StepCosts::flops || (flags.simulate && metric.cost != &StepCosts::nodes);
+  GN_REQUIRE(uncounted.empty() || !is_counted, model, ": the work of ", uncounted,
+             " is unknown, so no ", metric.name, " budget can be checked");
   return OkStatus();
 }
 
@@ -70,20 +85,39 @@ StatusOr<Interval> TimeStep(const Flags& flags, const Variant& variant, StepCost
   }
   costs.micros.total = measurement.step_micros.estimate;
   costs.bytes.total = static_cast<double>(measurement.peak_memory_bytes);
-
-  std::vector<std::string> devices;
-  for (const auto& [name, device] : cluster->GetDevices()) devices.push_back(device.model());
-  costs.setup["hardware"] = absl::StrJoin(devices, ", ");
-  costs.setup["cores"] =
-      Str(flags.threads > 0 ? flags.threads : cluster->GetDevices().begin()->second.num_cores());
   return measurement.step_micros;
 }
 
-StepCosts DescribeSetup(const Flags& flags, const Variant& variant) {
-  std::vector<std::string> inputs;
+// What a simulation's figures depend on, beside the devices' names.
+Status DescribeSimulation(const Flags& flags, StepCosts& costs) {
+  GN_ASSIGN_OR_RETURN(const Machine machine, MachineOf(flags.device));
+  costs.setup["replicas"] = Str(flags.simulation.replicas[0]);
+  if (!std::ranges::all_of(machine.devices, &Machine::Device::is_host))
+    costs.setup["gpu_math"] = flags.simulation.gpu_math;
+  // The catalog's profiles are known by name, since a new version may refine them.
+  costs.setup["profile"] = "the catalog's";
+  if (!PathExists(flags.device)) return OkStatus();
+  GN_ASSIGN_OR_RETURN(std::string text, ReadFile(flags.device));
+  std::erase_if(text, absl::ascii_isspace);
+  costs.setup["profile"] =
+      absl::StrFormat("a file with the fingerprint %016x", Tensor::Scalar(text).Fingerprint());
+  return OkStatus();
+}
+
+StatusOr<StepCosts> DescribeSetup(const Flags& flags, const Variant& variant) {
+  GN_ASSIGN_OR_RETURN(const std::unique_ptr<Cluster> cluster, MakeCluster(flags));
+  std::vector<std::string> inputs, devices;
   for (const Feed& feed : variant.item.feeds) inputs.push_back(Str(feed.name, feed.value.shape()));
-  return {.is_simulated = flags.simulate,
-          .setup = {{"inputs", absl::StrJoin(inputs, " ")}, {"passes", variant.passes.ToString()}}};
+  for (const auto& [name, device] : cluster->GetDevices()) devices.push_back(device.model());
+  const int64_t cores =
+      flags.threads > 0 ? flags.threads : cluster->GetDevices().begin()->second.num_cores();
+  StepCosts costs{.is_simulated = flags.simulate,
+                  .setup = {{"inputs", absl::StrJoin(inputs, " ")},
+                            {"passes", variant.passes.ToString()},
+                            {"hardware", absl::StrJoin(devices, ", ")},
+                            {"cores", Str(cores)}}};
+  if (flags.simulate) GN_RETURN_IF_ERROR(DescribeSimulation(flags, costs));
+  return costs;
 }
 
 std::vector<Budget> BudgetsOf(const Flags& flags, const std::optional<StepCosts>& baseline) {
@@ -182,15 +216,19 @@ StatusOr<std::optional<StepCosts>> BaselineOf(const Flags& flags) {
   return baseline;
 }
 
+Status RequireSameSetup(const std::string& path, const StepCosts& baseline, const StepCosts& now) {
+  for (const SetupChange& change : SetupChanges(baseline, now)) {
+    GN_REQUIRE(change.is_comparable, path, ": the costs cannot be compared. ", change.description,
+               " Give the flags that wrote the baseline, or replace it with --update");
+  }
+  return OkStatus();
+}
+
 void NoteOtherSetup(const StepCosts& baseline, const StepCosts& now, Answer& answer) {
   answer.json["notes"] = Json::array();
-  for (const auto& [key, value] : now.setup) {
-    const auto old = baseline.setup.find(key);
-    if (old == baseline.setup.end() || old->second == value) continue;
-    const std::string note =
-        Str("The baseline's ", key, ": ", old->second, ". This run's: ", value, ".");
-    answer.json["notes"].push_back(note);
-    answer.text += Lines("\n", note, "\n");
+  for (const SetupChange& change : SetupChanges(baseline, now)) {
+    answer.json["notes"].push_back(change.description);
+    answer.text += Lines("\n", change.description, "\n");
   }
 }
 
@@ -207,8 +245,14 @@ StatusOr<Answer> CheckCommand(const Flags& flags) {
   GN_ASSIGN_OR_RETURN(const Subject subject, LoadSubject(flags.model, flags));
   const Variant variant{subject.built.item, passes};
 
-  StepCosts now = DescribeSetup(flags, variant);
-  GN_RETURN_IF_ERROR(CountWork(variant.item, now));
+  GN_ASSIGN_OR_RETURN(StepCosts now, DescribeSetup(flags, variant));
+  if (baseline && !flags.check.update)
+    GN_RETURN_IF_ERROR(RequireSameSetup(flags.check.baseline, *baseline, now));
+  GN_ASSIGN_OR_RETURN(const std::string uncounted, CountWork(variant.item, now));
+  for (const Metric& metric : kMetrics) {
+    if (flags.check.*metric.limit || !flags.check.baseline.empty())
+      GN_RETURN_IF_ERROR(RequireKnownWork(flags, flags.model, uncounted, metric));
+  }
   Interval micros;
   const auto is_too_slow = [&](const Budget& budget) {
     return budget.metric.cost == kTime.cost && micros.low > budget.limit;
@@ -234,6 +278,14 @@ StatusOr<Answer> CheckCommand(const Flags& flags) {
 
 Status CheckSlowdown(const Flags& flags, const Variant& a, const Variant& b, const AbResult& result,
                      Answer& answer) {
+  for (const Variant* side : {&a, &b}) {
+    if (!flags.simulate) break;
+    StepCosts counts;
+    GN_ASSIGN_OR_RETURN(const std::string uncounted, CountWork(side->item, counts));
+    const bool is_other = side == &b && !flags.other_model.empty();
+    GN_RETURN_IF_ERROR(
+        RequireKnownWork(flags, is_other ? flags.other_model : flags.model, uncounted, kTime));
+  }
   const double allowed = *flags.max_slowdown_percent;
   // A prediction has no noise for an interval to cover.
   const double best_speedup = flags.simulate ? result.speedup.estimate : result.speedup.high;

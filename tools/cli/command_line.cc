@@ -459,7 +459,7 @@ class Parser {
 
   void AddComparisonFlags(CLI::App& app, bool is_timed) {
     app.add_option("--tolerance", flags_.tolerance,
-                   "The error allowed, as a share of an output's largest magnitude")
+                   "The error allowed, as a share of each element's scale")
         ->check(CLI::Range(0.0, 1e9));
     if (is_timed)
       app.add_option("--budget", flags_.budget, "About how many seconds to spend")

@@ -12,17 +12,32 @@
 namespace grapnel {
 namespace {
 
+// `outputs_match` is null where too little was compared, and `not_compared` then says why.
+Json ToJson(const Comparison& outputs) {
+  const std::optional<bool> match = outputs.Outcome();
+  return {{"outputs_match", match ? Json(*match) : Json()},
+          {"difference", outputs.difference},
+          {"not_compared", outputs.Omission()}};
+}
+
+std::string OutcomeText(const Comparison& outputs, const char* if_same) {
+  if (outputs.differs()) return outputs.difference;
+  const std::string omission = outputs.Omission();
+  if (!outputs.match()) return "not compared: " + omission;
+  return Str(if_same, omission.empty() ? "" : ", but ", omission);
+}
+
 Json ToJson(const AbResult& result) {
   const Interval& speedup = result.speedup;
-  return {
+  Json json = {
       {"speedup", {{"estimate", speedup.estimate}, {"low", speedup.low}, {"high", speedup.high}}},
       {"verdict", Str(NameOf(result.verdict))},
-      {"outputs_match", result.outputs.match()},
-      {"difference", result.outputs.difference},
       {"a_time_us", result.a_micros},
       {"b_time_us", result.b_micros},
       {"rounds", result.rounds},
       {"steps", result.steps}};
+  json.update(ToJson(result.outputs));
+  return json;
 }
 
 std::string SpeedupText(const Interval& speedup) {
@@ -32,7 +47,7 @@ std::string SpeedupText(const Interval& speedup) {
 
 std::string VerdictText(const AbResult& result) {
   return Str(result.verdict == Verdict::kNoDifference ? "no difference" : NameOf(result.verdict),
-             result.outputs.match() ? "" : ", outputs differ");
+             result.outputs.differs() ? ", outputs differ" : "");
 }
 
 StatusOr<Answer> PriceEach(const Flags& flags, const Variant& variant, Answer answer) {
@@ -43,16 +58,17 @@ StatusOr<Answer> PriceEach(const Flags& flags, const Variant& variant, Answer an
   for (const PassPrice& price : prices) {
     Json& entry = list.emplace_back(Json{{"name", price.pass}, {"rewrites", price.rewrites}});
     if (!price.result) {
-      entry.update(ToJson(AbResult{.speedup = {1, 1, 1}}));
+      const Comparison not_run{.obstacle = "the pass changes nothing"};
+      entry.update(ToJson(AbResult{.speedup = {1, 1, 1}, .outputs = not_run}));
       table.Add({price.pass, "0", "", "changes nothing"});
       continue;
     }
     entry.update(ToJson(*price.result));
     table.Add({price.pass, Str(price.rewrites), SpeedupText(price.result->speedup),
                VerdictText(*price.result)});
-    if (price.result->outputs.match()) continue;
+    if (!price.result->outputs.differs()) continue;
     answer.check_failed = true;
-    answer.json["outputs_match"] = false;
+    answer.json.update(ToJson(price.result->outputs));
   }
   answer.text += table.ToLines();
   return answer;
@@ -71,26 +87,24 @@ StatusOr<Answer> AbCommand(const Flags& flags) {
   if (two_models) {
     GN_ASSIGN_OR_RETURN(second, LoadSubject(flags.other_model, flags));
   }
-  const Variant a{first.built.item, a_passes};
-  const Variant b{(second ? *second : first).built.item, b_passes};
+  const BuiltItem& b_built = (second ? *second : first).built;
+  const Variant a{first.built.item, a_passes, first.built.generated_feeds};
+  const Variant b{b_built.item, b_passes, b_built.generated_feeds};
   GN_ASSIGN_OR_RETURN(const AbResult result,
                       RunAbTest(ComparisonFactory(flags), a, b, AbOptionsOf(flags)));
 
   Answer answer = BeginAnswer(first.built);
   answer.json.update(ToJson(result));
-  answer.check_failed = !result.outputs.match();
+  answer.check_failed = !flags.simulate && !result.outputs.match();
   Table sides({"side", ">step time", "passes", "model"});
   sides.Add(
       {"A", FormatMicros(result.a_micros), a_spec.value_or(a_passes.ToString()), flags.model});
   sides.Add({"B", FormatMicros(result.b_micros), b_spec.value_or(b_passes.ToString()),
              two_models ? flags.other_model : flags.model});
-  answer.text += Lines("Verdict on B  ", VerdictText(result), "\nSpeed-up      ",
-                       SpeedupText(result.speedup), ", a 95% interval from ", result.steps,
-                       " steps a side in ", result.rounds, " rounds\nOutputs       ",
-                       flags.simulate           ? "are not computed in a simulation"
-                       : result.outputs.match() ? "match"
-                                                : result.outputs.difference,
-                       "\n", sides.ToLines());
+  answer.text +=
+      Lines("Verdict on B  ", VerdictText(result), "\nSpeed-up      ", SpeedupText(result.speedup),
+            ", a 95% interval from ", result.steps, " steps a side in ", result.rounds,
+            " rounds\nOutputs       ", OutcomeText(result.outputs, "match"), "\n", sides.ToLines());
   if (flags.max_slowdown_percent) GN_RETURN_IF_ERROR(CheckSlowdown(flags, a, b, result, answer));
   if (flags.each) return PriceEach(flags, b, std::move(answer));
   return answer;
@@ -104,25 +118,41 @@ StatusOr<Answer> VerifyCommand(const Flags& flags) {
                                    {flags.tolerance, ShowProgress}));
 
   Answer answer = BeginAnswer(subject.built);
-  answer.check_failed = result.culprit.has_value();
-  answer.json["outputs_match"] = !answer.check_failed;
+  answer.check_failed = !result.outputs.match();
+  answer.json.update(ToJson(result.outputs));
+  for (const RewrittenGraph& graph : result.graphs) answer.json["graphs"].push_back(graph.name);
   if (const std::optional<RewriteRecord>& culprit = result.culprit) {
-    answer.json["culprit"] = {
-        {"pass", culprit->pass}, {"rule", culprit->rule}, {"node", culprit->node}};
-    answer.text += Lines("Results differ from rule '", culprit->rule, "' of pass '", culprit->pass,
-                         "' on, at node '", culprit->node, "'.\n");
+    const RewrittenGraph& graph = result.graphs.back();
+    answer.json["culprit"] = {{"graph", graph.name},
+                              {"pass", culprit->pass},
+                              {"rule", culprit->rule},
+                              {"node", culprit->node}};
+    answer.text +=
+        Lines("Results differ in ", graph.description,
+              culprit->rule.empty() ? ""
+                                    : Str(", from rule '", culprit->rule, "' of pass '",
+                                          culprit->pass, "' on, at node '", culprit->node, "'"),
+              ".\n");
+  } else if (result.outputs.match()) {
+    answer.text += "The passes keep the results, in\n";
+    for (const RewrittenGraph& graph : result.graphs)
+      answer.text += Lines("  ", graph.description, "\n");
+    const std::string omission = result.outputs.Omission();
+    if (!omission.empty()) answer.text += Lines("But ", omission, " on every input.\n");
   } else {
-    answer.text += "The passes keep the results.\n";
+    answer.text += Lines("Nothing is verified: ", result.outputs.Omission(),
+                         ". --fetch names other outputs, and --input gives other inputs.\n");
   }
   Table table({"inputs", ">largest error", "result"});
   for (const InputTrial& trial : result.trials) {
     answer.json["trials"].push_back({{"inputs", trial.inputs},
                                      {"skipped", trial.skipped},
+                                     {"compared", trial.outputs.Outcome().has_value()},
                                      {"relative_error", trial.outputs.relative_error},
                                      {"difference", trial.outputs.difference}});
-    const std::string outcome = trial.outputs.match() ? "the same" : trial.outputs.difference;
-    table.Add({trial.inputs, Str(trial.outputs.relative_error),
-               trial.skipped ? "skipped: the plain graph fails" : outcome});
+    table.Add({trial.inputs, trial.outputs.Outcome() ? Str(trial.outputs.relative_error) : "",
+               trial.skipped ? "skipped: the plain graph fails"
+                             : OutcomeText(trial.outputs, "the same")});
   }
   answer.text += table.ToLines();
   return answer;
@@ -135,12 +165,17 @@ StatusOr<Answer> TuneCommand(const Flags& flags) {
   AbOptions options = AbOptionsOf(flags);
   options.budget_seconds = flags.budget.value_or(kDefaultBudgetSeconds);
   GN_ASSIGN_OR_RETURN(const TuneResult result,
-                      Tune(ComparisonFactory(flags), {subject.built.item, passes}, options));
+                      Tune(ComparisonFactory(flags),
+                           {subject.built.item, passes, subject.built.generated_feeds}, options));
 
   Answer answer = BeginAnswer(subject.built);
   answer.json["passes"] = result.best.ToString();
   answer.json["untried"] = result.untried;
   answer.text += Lines("Best: --passes ", result.best.ToString(), "\n");
+  if (!result.trials.empty() && !result.trials[0].result.outputs.Outcome()) {
+    answer.text +=
+        Lines("No change can be kept, since ", result.trials[0].result.outputs.Omission(), ".\n");
+  }
   if (!result.untried.empty())
     answer.text += Lines("No time was left for ", absl::StrJoin(result.untried, ", "), ".\n");
   Table table({"change", "speed-up", "verdict", "kept"});

@@ -1,5 +1,6 @@
 // `inspect`, `passes` and `devices`: the commands that describe, and run nothing.
 #include "absl/strings/str_join.h"
+#include "grappler/shapes.h"
 #include "grappler/summary.h"
 #include "kernels/cpu/cpu_kernels.h"
 #include "proto/device.pb.h"
@@ -13,18 +14,49 @@
 namespace grapnel {
 namespace {
 
-void AddTensors(const BuiltItem& built, const ModelSummary& summary, Answer& answer) {
+struct TensorType {
+  DType dtype;
+  PartialShape shape;
+};
+
+// What inference and the signatures say of an output, with no guess.
+StatusOr<TensorType> KnownType(const Model& model, const Graph& graph, const Shapes& shapes,
+                               const std::string& name) {
+  GN_ASSIGN_OR_RETURN(const Value value, graph.ResolveValue(name));
+  TensorType type{graph.dtype(value), shapes.shape(value)};
+  for (const auto& [key, signature] : model.signatures) {
+    for (const SignatureTensor& output : signature.outputs) {
+      if (graph.ResolveValue(output.name).value_or(Value()) != value) continue;
+      if (type.dtype == DType::kInvalid) type.dtype = output.dtype;
+      type.shape = type.shape.Merge(output.shape).value_or(type.shape);
+    }
+  }
+  Dims dims = type.shape.dims();
+  for (int64_t& dim : dims) dim = std::max(dim, kUnknownDim);
+  if (type.shape.has_rank()) type.shape = dims;
+  return type;
+}
+
+Status AddTensors(const Subject& subject, const ModelSummary& summary, const Evaluator& evaluator,
+                  Answer& answer) {
+  const BuiltItem& built = subject.built;
+  std::optional<Shapes> shapes;
+  if (summary.has_unknown_op) {
+    GN_ASSIGN_OR_RETURN(
+        shapes, Shapes::Infer(built.item, {.evaluator = &evaluator, .trust_examples = true}));
+  }
   Table table({"role", "type", "name"});
-  const auto add = [&](const std::string& role, const std::string& name, DType dtype,
-                       const Shape& shape) {
-    answer.json[role + "s"].push_back({{"name", name},
-                                       {"dtype", Str(dtype)},
-                                       {"shape", std::vector(shape.begin(), shape.end())}});
-    table.Add({role, Str(dtype, shape), name});
+  const auto add = [&](const std::string& role, const std::string& name, const TensorType& type) {
+    const std::string dtype = type.dtype == DType::kInvalid ? "unknown" : Str(type.dtype);
+    const std::vector dims(type.shape.dims().begin(), type.shape.dims().end());
+    answer.json[role + "s"].push_back(
+        {{"name", name}, {"dtype", dtype}, {"shape", type.shape.has_rank() ? Json(dims) : Json()}});
+    table.Add(
+        {role, Str(dtype, type.shape.has_rank() ? Str(type.shape) : " of unknown shape"), name});
   };
   for (const char* key : {"inputs", "outputs", "targets"}) answer.json[key] = Json::array();
   for (const Feed& feed : built.item.feeds)
-    add("input", feed.name, feed.value.dtype(), feed.value.shape());
+    add("input", feed.name, {feed.value.dtype(), feed.value.shape()});
   auto output = summary.outputs.begin();
   for (size_t i = 0; i < built.item.fetches.size(); ++i) {
     if (IsTarget(built.item.module.graph, built.item.fetches[i]).value_or(true) ||
@@ -32,11 +64,17 @@ void AddTensors(const BuiltItem& built, const ModelSummary& summary, Answer& ans
       answer.json["targets"].push_back(built.fetch_labels[i]);
       table.Add({"target", "", built.fetch_labels[i]});
     } else {
-      add("output", built.fetch_labels[i], output->dtype, output->shape);
+      TensorType type{output->dtype, output->shape};
+      if (shapes) {
+        GN_ASSIGN_OR_RETURN(type, KnownType(subject.model, built.item.module.graph, *shapes,
+                                            built.item.fetches[i]));
+      }
+      add("output", built.fetch_labels[i], type);
       ++output;
     }
   }
   answer.text += table.ToLines();
+  return OkStatus();
 }
 
 }  // namespace
@@ -72,7 +110,7 @@ StatusOr<Answer> InspectCommand(const Flags& flags) {
       summary.guessed_share > 0
           ? Lines("; ", FormatShare(summary.guessed_share, 1), " of the work is a guess\n")
           : "\n");
-  AddTensors(subject.built, summary, answer);
+  GN_RETURN_IF_ERROR(AddTensors(subject, summary, evaluator, answer));
 
   Table ops({">nodes", ">flops", "op type"});
   Json& op_list = answer.json["ops"] = Json::array();

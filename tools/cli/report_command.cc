@@ -96,6 +96,7 @@ class Investigation {
   Investigation(const Flags& flags, const BuiltItem& built)
       : flags_(flags),
         item_(built.item),
+        generated_feeds_(built.generated_feeds),
         budget_seconds_(flags.budget.value_or(kDefaultBudgetSeconds)),
         report_{.model = flags.model,
                 .step_arguments = StepArguments(flags),
@@ -236,11 +237,18 @@ class Investigation {
 
   Status PricePasses() {
     const ClusterFactory factory = ComparisonFactory(flags_);
-    const Variant variant{item_, passes_.passes.empty() ? PassSettings::Default() : passes_};
+    const Variant variant{item_, passes_.passes.empty() ? PassSettings::Default() : passes_,
+                          generated_feeds_};
     AbOptions options = AbOptionsOf(flags_);
     options.budget_seconds = budget_seconds_ * kAllPassesShare;
-    GN_ASSIGN_OR_RETURN(report_.all_passes,
-                        RunAbTest(factory, {item_, PassSettings()}, variant, options));
+    GN_ASSIGN_OR_RETURN(
+        report_.all_passes,
+        RunAbTest(factory, {item_, PassSettings(), generated_feeds_}, variant, options));
+    if (const Comparison& outputs = report_.all_passes->outputs;
+        !flags_.simulate && !outputs.Outcome()) {
+      report_.omissions.push_back(
+          Str("The passes' results were not compared: ", outputs.Omission(), "."));
+    }
     GN_ASSIGN_OR_RETURN(report_.pass_prices,
                         PriceEachPass(factory, variant, options, SecondsLeft()));
     if (std::ranges::any_of(report_.pass_prices, [](const PassPrice& price) {
@@ -253,6 +261,7 @@ class Investigation {
 
   const Flags& flags_;
   const GrapplerItem& item_;
+  const std::vector<std::string>& generated_feeds_;
   const double budget_seconds_;
   const int64_t start_nanos_ = NowNanos();
   Report report_;

@@ -50,7 +50,7 @@ class Adviser {
   }
 
   void WarnOfDifferentOutputs() {
-    if (!report_.all_passes || report_.all_passes->outputs.match()) return;
+    if (!report_.all_passes || !report_.all_passes->outputs.differs()) return;
     advice_.push_back({"The passes change the results: find the rewrite",
                        report_.all_passes->outputs.difference, Command("verify")});
   }
@@ -78,13 +78,13 @@ class Adviser {
 
   void UseThePasses() {
     const std::optional<AbResult>& all = report_.all_passes;
-    if (!all || all->verdict != Verdict::kFaster || !all->outputs.match()) return;
+    if (!all || all->verdict != Verdict::kFaster || all->outputs.differs()) return;
     const std::string gain = FormatRatio(all->speedup.estimate);
     advice_.push_back(
         {Str(report_.passes == "none" ? "Turn the passes on: " : "Ship the optimized graph: ", gain,
              " as fast here"),
          Str("The passes beat the graph as written",
-             report_.is_simulated ? "" : ", with the same outputs",
+             all->outputs.match() ? ", with the same outputs" : ", but no outputs were compared",
              ". This writes the rewrites that stock TensorFlow runs; its gain will differ."),
          Command("optimize", "-o optimized/")});
   }

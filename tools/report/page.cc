@@ -28,10 +28,11 @@ Json TimeOf(const Interval& micros) {
 
 Json DataOf(const AbResult& result) {
   const Interval& speedup = result.speedup;
+  const std::optional<bool> match = result.outputs.Outcome();
   return {
       {"speedup", {{"estimate", speedup.estimate}, {"low", speedup.low}, {"high", speedup.high}}},
       {"verdict", Str(NameOf(result.verdict))},
-      {"outputs_match", result.outputs.match()}};
+      {"outputs_match", match ? Json(*match) : Json()}};
 }
 
 Json DataOf(const PassPrice& price) {

@@ -66,7 +66,8 @@ function fillHeader() {
   if (report.speedup) {
     const isUnclear = report.verdict === "no_difference";
     const range = formatRange(formatRatio, report.speedup) + (isUnclear ? ": no difference" : "");
-    const verdict = report.outputs_match ? range : element("span.bad", null, "but the outputs differ");
+    const agreed = report.outputs_match ? range : `${range}; outputs not compared`;
+    const verdict = report.outputs_match === false ? element("span.bad", null, "but the outputs differ") : agreed;
     const term = report.pass_settings === "none" ? "The passes would gain" : "The passes gain";
     figure(term, formatRatio(report.speedup.estimate), verdict);
   }

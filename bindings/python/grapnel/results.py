@@ -91,25 +91,31 @@ class Optimization(Result):
 
 
 class Comparison(Result):
-    """`verdict` is on the second side: "faster", "slower" or "no_difference"."""
+    """`verdict` is on the second side: "faster", "slower" or "no_difference".
+
+    `outputs_match` is None where too little was compared, as in a simulation.
+    """
 
     def __init__(self, answer: _native.Handle) -> None:
         super().__init__(answer)
         self.speedup = Interval(**self.data["speedup"])
         self.verdict: str = self.data["verdict"]
-        self.outputs_match: bool = self.data["outputs_match"]
+        self.outputs_match: bool | None = self.data["outputs_match"]
 
 
 class Verification(Result):
-    """True where the outputs match. Otherwise `culprit` has the pass, rule and node at fault."""
+    """True where the outputs match. Where they differ, `culprit` has the graph, pass, rule and node at fault.
+
+    `outputs_match` is None where too little was compared.
+    """
 
     def __init__(self, answer: _native.Handle) -> None:
         super().__init__(answer)
-        self.outputs_match: bool = self.data["outputs_match"]
+        self.outputs_match: bool | None = self.data["outputs_match"]
         self.culprit: dict[str, str] | None = self.data.get("culprit")
 
     def __bool__(self) -> bool:
-        return self.outputs_match
+        return self.outputs_match is True
 
 
 class Report(Result):
