@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 
 #include "base/status.h"
 
@@ -13,8 +14,9 @@ struct ServerLimits {
   int max_sessions = 256;
   int max_connections = 512;
   int max_calls = 256;  // That run at once, each on a thread.
-  // A session is freed this long after the last connection that used it has closed.
-  double reconnect_seconds = 10;
+  // A session is freed this long after the last connection that used it has closed. gRPC closes
+  // an idle client's, so by default the session stays until its place or its memory is needed.
+  double reconnect_seconds = std::numeric_limits<double>::infinity();
   // Unless 0, a session is also freed when it has not been used for this long.
   double idle_seconds = 0;
   double drain_seconds = 30;

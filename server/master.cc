@@ -33,6 +33,9 @@ Status AddFeed(const std::string& name, proto::TensorProto& tensor, Feeds& feeds
   return OkStatus();
 }
 
+// While others use the server, absent clients leave half of its memory to them.
+bool IsHalfFull() { return !CheckRoomFor(MemoryLimit() / 2).ok(); }
+
 }  // namespace
 
 Master::Master(const proto::ServerDef& definition, const ServerLimits& limits)
@@ -52,13 +55,17 @@ template <typename Request, typename Response>
 Status Master::Serve(Status (Master::*method)(const Caller&, Request&, Response&),
                      IncomingCall& call, Connection client) {
   if (call.request_bytes() > kLargeRequestBytes)
-    GN_RETURN_IF_ERROR(CheckRoomFor(call.request_bytes()));
+    GN_RETURN_IF_ERROR(MakeRoomFor(call.request_bytes()));
   Request request;
   GN_RETURN_IF_ERROR(call.ReadRequest(request));
   if constexpr (requires { request.request_id(); })
     GN_RETURN_IF_ERROR(RefuseRepeat(request.request_id()));
   Response response;
-  GN_RETURN_IF_ERROR((this->*method)({client, call.cancellation()}, request, response));
+  const Status status = (this->*method)({client, call.cancellation()}, request, response);
+  if constexpr (requires { request.session_handle(); }) {
+    if (!call.cancellation().Check().ok()) sessions_.NoteBrokenCall(request.session_handle());
+  }
+  GN_RETURN_IF_ERROR(status);
   return call.SetResponse(response);
 }
 
@@ -82,8 +89,23 @@ void Master::Tidy() {
   sessions_.RemoveAbandoned();
   // While calls keep coming, what they free is soon needed again.
   const bool is_busy = was_called_.exchange(false);
+  if (is_busy) sessions_.RemoveDisconnectedWhile(IsHalfFull);
   may_hold_freed_memory_ |= is_busy || sessions_.size() < before;
   if (!is_busy && std::exchange(may_hold_freed_memory_, false)) ReturnFreedMemory();
+}
+
+Status Master::MakeRoomFor(int64_t bytes) {
+  if (CheckRoomFor(bytes).ok()) return OkStatus();
+  if (bytes < MemoryLimit()) {
+    sessions_.RemoveDisconnectedWhile([bytes] { return !CheckRoomFor(bytes).ok(); });
+  }
+  return CheckRoomFor(bytes);
+}
+
+// A step that may have had effects is not run again here, but its client's next try finds room.
+void Master::FreeMemoryAfter(const Status& step) {
+  if (!absl::IsResourceExhausted(step)) return;
+  sessions_.RemoveDisconnectedWhile([] { return !CheckRoomFor(MemoryLimit() / 8 * 7).ok(); });
 }
 
 void Master::Clear() {
@@ -108,6 +130,7 @@ Status Master::RefuseRepeat(int64_t request_id) {
 
 Status Master::CreateSession(const Caller& caller, proto::CreateSessionRequest& request,
                              proto::CreateSessionResponse& response) {
+  sessions_.RemoveDisconnectedWhile(IsHalfFull);
   GN_RETURN_IF_ERROR(CheckRoomFor(0));
   proto::ConfigProto config = SessionConfig(defaults_, request.config());
   EngineOptions options{.allow_file_writes = limits_.allow_file_writes,
@@ -131,9 +154,9 @@ Status Master::CreateSession(const Caller& caller, proto::CreateSessionRequest& 
 
 Status Master::ExtendSession(const Caller& caller, proto::ExtendSessionRequest& request,
                              proto::ExtendSessionResponse& response) {
-  GN_RETURN_IF_ERROR(CheckRoomFor(0));
   GN_ASSIGN_OR_RETURN(const auto session,
                       sessions_.Use(request.session_handle(), caller.connection));
+  GN_RETURN_IF_ERROR(MakeRoomFor(0));
   const std::lock_guard lock(session->extending);
   if (request.current_graph_version() != session->graph_version) {
     return Aborted("the session's graph is at version ", session->graph_version, ", not ",
@@ -172,6 +195,7 @@ Status Master::Step(const Caller& caller, proto::RunStepRequest& request,
     outputs = run->Run(feeds, FetchesOf(request), caller.cancellation);
     if (run->finished()) session->partial_runs.Remove(handle);
   }
+  FreeMemoryAfter(outputs.status());
   GN_RETURN_IF_ERROR(outputs.status());
 
   int64_t bytes = 0;
@@ -196,9 +220,9 @@ Status Master::RunStep(const Caller& caller, proto::RunStepRequest& request,
 
 Status Master::PartialRunSetup(const Caller& caller, proto::PartialRunSetupRequest& request,
                                proto::PartialRunSetupResponse& response) {
-  GN_RETURN_IF_ERROR(CheckRoomFor(0));
   GN_ASSIGN_OR_RETURN(const auto session,
                       sessions_.Use(request.session_handle(), caller.connection));
+  GN_RETURN_IF_ERROR(MakeRoomFor(0));
   GN_ASSIGN_OR_RETURN(std::unique_ptr<PartialRun> run,
                       session->backend->StartPartialRun(
                           {request.feed().begin(), request.feed().end()}, FetchesOf(request)));
@@ -237,11 +261,12 @@ Status Master::RunCallable(const Caller& caller, proto::RunCallableRequest& requ
   Feeds feeds;
   for (int i = 0; i < request.feed_size(); ++i)
     GN_RETURN_IF_ERROR(AddFeed(step->feeds[i], *request.mutable_feed(i), feeds));
-  GN_ASSIGN_OR_RETURN(const std::vector<Tensor> outputs,
-                      session->backend->Run(feeds, step->fetches, step->options,
-                                            response.mutable_metadata(), caller.cancellation));
+  const StatusOr<std::vector<Tensor>> outputs = session->backend->Run(
+      feeds, step->fetches, step->options, response.mutable_metadata(), caller.cancellation);
+  FreeMemoryAfter(outputs.status());
+  GN_RETURN_IF_ERROR(outputs.status());
   int64_t bytes = 0;
-  for (const Tensor& output : outputs) {
+  for (const Tensor& output : *outputs) {
     if (output.valid()) GN_RETURN_IF_ERROR(EncodeAnswer(output, bytes, *response.add_fetch()));
   }
   return OkStatus();

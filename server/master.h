@@ -37,6 +37,9 @@ class Master {
   Status Serve(Status (Master::*method)(const Caller&, Request&, Response&), IncomingCall& call,
                Connection client);
   Status Dispatch(IncomingCall& call, Connection client);
+  // Both take memory from the sessions whose clients are not connected.
+  Status MakeRoomFor(int64_t bytes);
+  void FreeMemoryAfter(const Status& step);
   Status RefuseRepeat(int64_t request_id);
   Status Step(const Caller& caller, proto::RunStepRequest&, proto::RunStepResponse&);
   Status EncodeAnswer(const Tensor& value, int64_t& total_bytes, proto::TensorProto& out) const;

@@ -197,6 +197,39 @@ TEST(ServerTest, FreesTheSessionsOfClientsThatWentOrIdled) {
   AwaitSessions(*impatient, 0);
 }
 
+// Each call is on a connection of its own, as is that of a client that was idle for long.
+Status CallAndHangUp(const Server& server, const char* method,
+                     const google::protobuf::Message& request,
+                     google::protobuf::Message& response) {
+  Status status = Must(MasterChannel::Open(server.target(), {}))
+                      .Call(method, request, response, Cancellation());
+  std::this_thread::sleep_for(std::chrono::milliseconds(300));
+  return status;
+}
+
+std::string OpenAndHangUp(const Server& server) {
+  proto::CreateSessionResponse response;
+  Must(CallAndHangUp(server, "CreateSession", proto::CreateSessionRequest(), response));
+  return response.session_handle();
+}
+
+bool HasSession(const Server& server, const std::string& handle) {
+  proto::ListDevicesRequest request;
+  request.set_session_handle(handle);
+  proto::ListDevicesResponse response;
+  return CallAndHangUp(server, "ListDevices", request, response).ok();
+}
+
+TEST(ServerTest, KeepsAnAbsentClientsSessionUntilItsPlaceIsNeeded) {
+  const auto server = Serve({.max_sessions = 2});
+  const std::string first = OpenAndHangUp(*server);
+  const std::string second = OpenAndHangUp(*server);
+  EXPECT_TRUE(HasSession(*server, first));
+  const auto present = Open(*server, "");
+  EXPECT_FALSE(HasSession(*server, second));
+  EXPECT_TRUE(HasSession(*server, first));
+}
+
 TEST(ServerTest, RefusesRepeatedStaleAndUnknownRequests) {
   const auto server = Serve();
   const MasterChannel channel = Must(MasterChannel::Open(server->target(), {}));

@@ -4,12 +4,18 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "absl/strings/escaping.h"
 #include "base/clock.h"
 
 namespace grapnel {
 namespace {
+
+// A connection that closes this soon after a call broke off was the cause.
+constexpr int64_t kBrokenByHangUpNanos = 1'000'000'000;
+// Such a client gets this long to come back, as after a fault in the network.
+constexpr double kSecondsAfterHangUp = 10;
 
 Status NoSuchSession() {
   return Aborted("the server has no such session: it was closed, reset or abandoned, or the ",
@@ -24,7 +30,7 @@ StatusOr<std::string> SessionTable::Add(std::shared_ptr<ClientSession> session, 
     return Unavailable("the system gave no random bytes");
   std::string handle = absl::BytesToHexString({random.data(), random.size()});
   // A client that is here comes before one that may come back.
-  if (size() >= limits_.max_sessions) RemoveAbandoned(/*reconnect_seconds=*/0);
+  RemoveDisconnectedWhile([&] { return size() >= limits_.max_sessions; });
 
   const std::lock_guard lock(mutex_);
   if (entries_.size() >= limits_.max_sessions) {
@@ -43,6 +49,7 @@ StatusOr<std::shared_ptr<ClientSession>> SessionTable::Use(const std::string& ha
   Entry& entry = found->second;
   if (std::ranges::count(entry.clients, client) == 0) entry.clients.push_back(client);
   entry.used_nanos = entry.connected_nanos = NowNanos();
+  entry.broken_nanos.reset();
   return entry.session;
 }
 
@@ -74,19 +81,56 @@ void SessionTable::RemoveAll() {
   RemoveIf([](const std::string&, const Entry&) { return true; });
 }
 
-void SessionTable::RemoveAbandoned() { RemoveAbandoned(limits_.reconnect_seconds); }
+bool SessionTable::Entry::RefreshAndCheckDisconnected() {
+  std::erase_if(clients, [](const Connection& client) { return !client.IsOpen(); });
+  if (!clients.empty()) connected_nanos = NowNanos();
+  const bool is_called = session.use_count() > 1;
+  if (is_called) used_nanos = NowNanos();
+  return clients.empty() && !is_called;
+}
 
-void SessionTable::RemoveAbandoned(double reconnect_seconds) {
+void SessionTable::RemoveAbandoned() {
   RemoveIf([&](const std::string&, Entry& entry) {
-    std::erase_if(entry.clients, [](const Connection& client) { return !client.IsOpen(); });
-    if (!entry.clients.empty()) entry.connected_nanos = NowNanos();
-    if (entry.session.use_count() > 1) {  // A call is running.
-      entry.used_nanos = NowNanos();
-      return false;
+    if (entry.RefreshAndCheckDisconnected()) {
+      const double absent = SecondsSince(entry.connected_nanos);
+      const bool hung_up =
+          entry.broken_nanos && entry.connected_nanos - *entry.broken_nanos < kBrokenByHangUpNanos;
+      const bool has_own_limit = std::isfinite(limits_.reconnect_seconds);
+      if (absent >= (hung_up && !has_own_limit ? kSecondsAfterHangUp : limits_.reconnect_seconds)) {
+        return true;
+      }
     }
-    return (entry.clients.empty() && SecondsSince(entry.connected_nanos) >= reconnect_seconds) ||
-           (limits_.idle_seconds > 0 && SecondsSince(entry.used_nanos) >= limits_.idle_seconds);
+    return limits_.idle_seconds > 0 && entry.session.use_count() == 1 &&
+           SecondsSince(entry.used_nanos) >= limits_.idle_seconds;
   });
+}
+
+std::optional<std::string> SessionTable::OldestDisconnected() {
+  const std::lock_guard lock(mutex_);
+  std::optional<std::string> oldest;
+  int64_t oldest_nanos = INT64_MAX;
+  for (auto& [handle, entry] : entries_) {
+    if (!entry.RefreshAndCheckDisconnected() || entry.used_nanos >= oldest_nanos) continue;
+    oldest = handle;
+    oldest_nanos = entry.used_nanos;
+  }
+  return oldest;
+}
+
+void SessionTable::RemoveDisconnectedWhile(absl::FunctionRef<bool()> is_short) {
+  while (const std::optional<std::string> oldest = OldestDisconnected()) {
+    if (!is_short()) return;
+    // Its client may have come back meanwhile.
+    RemoveIf([&](const std::string& handle, Entry& entry) {
+      return handle == *oldest && entry.RefreshAndCheckDisconnected();
+    });
+  }
+}
+
+void SessionTable::NoteBrokenCall(const std::string& handle) {
+  const std::lock_guard lock(mutex_);
+  const auto found = entries_.find(handle);
+  if (found != entries_.end()) found->second.broken_nanos = NowNanos();
 }
 
 int SessionTable::size() const {

@@ -4,9 +4,11 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "server/limits.h"
 #include "server/listener.h"
 #include "session/backend.h"
@@ -73,17 +75,25 @@ class SessionTable {
   void RemoveAll();
   // Removes the sessions whose clients have gone, or have left them idle, for too long.
   void RemoveAbandoned();
+  // Removes sessions without a connection, the longest unused first, while `is_short` says so.
+  void RemoveDisconnectedWhile(absl::FunctionRef<bool()> is_short);
+  // A client that hangs up with a call running has gone, where another may only be idle.
+  void NoteBrokenCall(const std::string& handle);
   int size() const;
 
  private:
   struct Entry {
+    // Whether it has no connection and no running call.
+    bool RefreshAndCheckDisconnected();
+
     std::shared_ptr<ClientSession> session;
     std::vector<Connection> clients;
     int64_t used_nanos = 0;
-    int64_t connected_nanos = 0;  // When it was last seen to have a client.
+    int64_t connected_nanos = 0;          // When it was last seen to have a client.
+    std::optional<int64_t> broken_nanos;  // Where the last call was broken off.
   };
 
-  void RemoveAbandoned(double reconnect_seconds);
+  std::optional<std::string> OldestDisconnected();
   template <typename Predicate>
   int RemoveIf(Predicate is_over);
 

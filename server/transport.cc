@@ -3,6 +3,7 @@
 #include "server/transport.h"
 
 #include <google/protobuf/message.h>
+#include <grpc/support/log.h>
 #include <grpcpp/generic/async_generic_service.h>
 #include <grpcpp/impl/codegen/proto_utils.h>
 #include <grpcpp/resource_quota.h>
@@ -12,11 +13,13 @@
 
 #include <chrono>
 #include <condition_variable>
+#include <cstdio>
 #include <list>
 #include <mutex>
 #include <system_error>
 #include <thread>
 
+#include "base/printable.h"
 #include "session/protocol.h"
 
 namespace grapnel {
@@ -284,6 +287,12 @@ void GrpcTransport::Work(std::list<std::thread>::iterator self) {
 }
 
 }  // namespace
+
+void MakeGrpcLogPrintable() {
+  gpr_set_log_function([](gpr_log_func_args* entry) {
+    std::fputs(Lines("grpc: ", std::string(entry->message), "\n").ToString().c_str(), stderr);
+  });
+}
 
 StatusOr<std::unique_ptr<Transport>> Transport::Start(const ServerLimits& limits,
                                                       const TlsPems& tls, Handler handler) {

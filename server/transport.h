@@ -46,4 +46,7 @@ class Transport {
   virtual void Drain(const Cancellation& deadline) = 0;
 };
 
+// For the whole process: gRPC's own log can quote what a peer sent.
+void MakeGrpcLogPrintable();
+
 }  // namespace grapnel

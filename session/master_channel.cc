@@ -7,6 +7,7 @@
 #include <grpcpp/security/credentials.h>
 
 #include <chrono>
+#include <climits>
 
 #include "formats/messages.h"
 #include "session/address.h"
@@ -39,6 +40,13 @@ StatusOr<MasterChannel> MasterChannel::Open(const std::string& target, const Tls
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
   // Errors travel as metadata, and TensorFlow's are long.
   arguments.SetInt(GRPC_ARG_MAX_METADATA_SIZE, 1 << 20);
+  // Newer versions of gRPC would hang up after half an hour without a call.
+  arguments.SetInt(GRPC_ARG_CLIENT_IDLE_TIMEOUT_MS, INT_MAX);
+  // Pings during a call find a server that has vanished. By default a gRPC server, such as
+  // TensorFlow's, hangs up on a client that pings more often than every five minutes.
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 310'000);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 60'000);
+  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   MasterChannel channel;
   channel.target_ = target;
   // Without the scheme, a host named "unix" would be taken for one.

@@ -108,6 +108,16 @@ class ServeTest(unittest.TestCase):
         self.assertIn("--max-memory", self.finish(self.client("run", elements=100 * MIB), status=3))
         self.finish(self.client("run"))
 
+    def test_absent_clients_give_way_when_memory_is_short(self):
+        with mock.patch.dict(os.environ, ASAN_OPTIONS="quarantine_size_mb=0"):
+            self.serve("--max-memory", "512MiB")
+        for _ in range(12):
+            victim = self.client("run", fetch="stuck", elements=64 * MIB // 4)
+            self.await_steps(1)
+            victim.kill()
+            victim.wait()
+        self.finish(self.client("run"))
+
     def certify(self, name, *signer):
         key, certificate = self.folder / f"{name}.key", self.folder / f"{name}.pem"
         request = f"openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -subj /CN={name}"

@@ -7,6 +7,7 @@
 #include "CLI/CLI.hpp"
 #include "absl/cleanup/cleanup.h"
 #include "base/version.h"
+#include "server/transport.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/display.h"
 #include "tools/cli/export.h"
@@ -429,7 +430,7 @@ class Parser {
     app.add_option("--max-connections", limits.max_connections, "That are open at once");
     app.add_option("--max-calls", limits.max_calls, "That run at once");
     app.add_option("--reconnect-seconds", limits.reconnect_seconds,
-                   "How long a session outlasts its client's connection");
+                   "How long a session outlasts its client's connection, if there is room");
     app.add_option("--idle-seconds", limits.idle_seconds,
                    "Unless 0, frees sessions unused this long");
     app.add_option("--drain-seconds", limits.drain_seconds, "What running steps get after SIGTERM");
@@ -475,7 +476,10 @@ class Parser {
 
 }  // namespace
 
-int RunCommandLine(int argc, const char* const* argv) { return Parser().Run(argc, argv); }
+int RunCommandLine(int argc, const char* const* argv) {
+  MakeGrpcLogPrintable();
+  return Parser().Run(argc, argv);
+}
 
 StatusOr<Answer> CallCommand(const std::vector<std::string>& words, const InMemory& in_memory) {
   return Parser(&in_memory).Call(words);
