@@ -76,6 +76,25 @@ sh_test(
     tags = ["grpc"],
 )
 
+filegroup(
+    name = "kernel_archives",
+    srcs = [
+        "//kernels/cpu",
+        "//kernels/cpu/image",
+    ],
+)
+
+sh_test(
+    name = "untrusted_model_test",
+    srcs = ["untrusted_model_test.py"],
+    data = [
+        "cli_test.py",
+        ":kernel_archives",
+        "//tools:grapnel",
+    ],
+    env = {"PYTHONDONTWRITEBYTECODE": "1"},
+)
+
 grapnel_library(
     name = "random_graphs",
     srcs = ["random_graphs.cc"],

@@ -16,6 +16,8 @@ type SessionOptions struct {
 	Target string
 	// Config is a serialized ConfigProto.
 	Config []byte
+	// AllowFileReads lets a step in this process read files other than the loaded model's own.
+	AllowFileReads bool
 }
 
 // Session is a graph and its state.
@@ -39,6 +41,7 @@ func (a *arguments) sessionOptions(options *SessionOptions) *C.grapnel_session_o
 	a.note(check(C.grapnel_session_options_new(&made)))
 	a.onFree(func() { C.grapnel_session_options_free(made) })
 	a.note(check(C.grapnel_session_options_set_target(made, a.text(options.Target))))
+	C.grapnel_session_options_allow_file_reads(made, C.bool(options.AllowFileReads))
 	config, size := unsafe.Pointer(first(options.Config)), C.size_t(len(options.Config))
 	if err := check(C.grapnel_session_options_set_config(made, config, size)); err != nil {
 		a.note(fmt.Errorf("invalid SessionOptions.Config: %w", err))
