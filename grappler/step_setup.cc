@@ -101,12 +101,8 @@ std::vector<Value> PossibleCuts(const Graph& graph, const absl::flat_hash_set<No
 
 bool IsTable(const Node& node) { return node.Is("HashTable") || node.Is("HashTableV2"); }
 
-// Whether this use gives a variable or table all of its content.
 bool Fills(const Graph& graph, Use use) {
-  const Node& node = graph.node(use.node);
-  return use.index == 0 && (node.Is("Assign") || node.Is("AssignVariableOp") ||
-                            absl::StartsWith(node.op, "InitializeTable") ||
-                            absl::StartsWith(node.op, "LookupTableImport"));
+  return use.index == 0 && FillsResource(graph.node(use.node));
 }
 
 bool NeedsFilling(const Graph& graph, NodeId id, const std::vector<bool>& needed,
@@ -150,6 +146,11 @@ bool IsPlaceholder(const Node& node) { return node.Is("Placeholder") || node.Is(
 
 bool IsVariable(const Node& node) {
   return node.Is("Variable") || node.Is("VariableV2") || node.Is("VarHandleOp");
+}
+
+bool FillsResource(const Node& node) {
+  return node.Is("Assign") || node.Is("AssignVariableOp") ||
+         node.op.starts_with("InitializeTable") || node.op.starts_with("LookupTableImport");
 }
 
 bool IsEnqueue(const Node& node) { return absl::StartsWith(node.op, "QueueEnqueue"); }

@@ -11,6 +11,7 @@ namespace grapnel {
 
 bool IsPlaceholder(const Node& node);  // One without a default.
 bool IsVariable(const Node& node);
+bool FillsResource(const Node& node);  // Gives a variable or table all of its content.
 bool IsEnqueue(const Node& node);
 bool ReadsImageFile(const Node& node);
 

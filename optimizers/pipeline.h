@@ -104,8 +104,8 @@ struct OptimizeReport {
 StatusOr<OptimizeReport> Optimize(GrapplerItem& item, const PassSettings& settings,
                                   const PassContext& context);
 
-// The names of the variable nodes that the item's fetches read, and that neither they nor its
-// queue runners can write: those whose values may go in `PassContext::variable_values`.
+// The variable nodes that the fetches read, and neither they nor its queue runners can write,
+// other than those read after waiting for another step: a session may take these as constants.
 StatusOr<std::vector<std::string>> ReadOnlyVariables(const GrapplerItem& item);
 
 }  // namespace grapnel

@@ -1,90 +1,19 @@
 // Turns the reads of variables with known values into constants.
 #include <algorithm>
 #include <deque>
-#include <set>
 
 #include "graph/order.h"
+#include "grappler/step_setup.h"
 #include "optimizers/passes/editing.h"
 #include "optimizers/passes/passes.h"
+#include "optimizers/state_access.h"
+#include "optimizers/waits.h"
 
 namespace grapnel {
 namespace {
 
 // Calls that multiply past this many specialized functions keep their reads.
 constexpr size_t kMaxSpecializations = 10'000;
-
-bool IsVariable(const Node& node) {
-  return node.Is("VarHandleOp") || node.Is("VariableV2") || node.Is("Variable");
-}
-
-bool IsHandle(PortType port) { return port.is_ref || port.dtype == DType::kResource; }
-
-bool OnlyReads(const Node& node) {
-  return node.Is("ReadVariableOp") || node.Is("ResourceGather") || node.Is("ResourceGatherNd") ||
-         node.Is("VariableShape") || node.Is("VarIsInitializedOp") ||
-         node.Is("IsVariableInitialized") || node.Is("DisableCopyOnRead");
-}
-
-// Whether an input takes a reference as a plain value.
-bool Dereferences(const Graph& graph, Use use) {
-  const Node& node = graph.node(use.node);
-  if (!node.spec || !graph.is_ref(node.inputs[use.index])) return false;
-  const StatusOr<std::vector<PortType>> ports = ExpandPorts(node.spec->inputs, node.attrs);
-  return ports.ok() && !(*ports)[use.index].is_ref;
-}
-
-// The outputs on which a node hands on the handle that it is given at an input.
-std::vector<Value> HandedOn(const Graph& graph, Use use) {
-  const Node& node = graph.node(use.node);
-  if (node.Is("IdentityN")) return {{use.node, use.index}};
-  std::vector<Value> outputs;
-  if (!node.Is("Identity") && !node.Is("RefIdentity") && !node.Has(kControlFlow)) return outputs;
-  for (int port = 0; port < node.outputs.size(); ++port) {
-    if (IsHandle(node.outputs[port])) outputs.push_back({use.node, port});
-  }
-  return outputs;
-}
-
-// Follows a variable's handle through the needed nodes and into functions.
-bool MayBeWritten(const Module& module, const std::vector<bool>& needed, NodeId variable) {
-  struct Place {
-    const Graph* graph;
-    Value value;
-    bool is_loop_variable;  // Then its While node is followed past already.
-    auto operator<=>(const Place&) const = default;
-  };
-  std::set<Place> seen;
-  std::vector<Place> stack = {{&module.graph, {variable, 0}, false}};
-  while (!stack.empty()) {
-    const Place place = stack.back();
-    stack.pop_back();
-    if (!seen.insert(place).second) continue;
-    const Graph& graph = *place.graph;
-    for (const Use use : graph.uses(place.value.node)) {
-      const Node& reader = graph.node(use.node);
-      if (reader.inputs[use.index] != place.value ||
-          (&graph == &module.graph && !needed[use.node]) || OnlyReads(reader) ||
-          Dereferences(graph, use) || (reader.Is("_Retval") && place.is_loop_variable)) {
-        continue;
-      }
-      std::vector<Value> outputs = HandedOn(graph, use);
-      if (const std::optional<CallSite> site = FindCallSite(module, reader)) {
-        const bool is_loop = site->kind == CallSite::Kind::kLoop;
-        const int index = use.index - site->first_argument();
-        if (index < 0 || (is_loop && !PassesThrough(module, *site->functions[1], index)))
-          return true;
-        if (is_loop) outputs = {{use.node, index}};
-        for (const Function* callee : site->functions) {
-          stack.push_back({&callee->body, {callee->arguments[index], 0}, is_loop});
-        }
-      } else if (outputs.empty()) {
-        return true;
-      }
-      for (const Value output : outputs) stack.push_back({&graph, output, place.is_loop_variable});
-    }
-  }
-  return false;
-}
 
 // The value of the variable that each handle certainly refers to.
 using Handles = std::map<Value, const Tensor*>;
@@ -147,7 +76,7 @@ class Freezer {
         if (found == handles.end()) continue;
         const auto [handle, value] = *found;
         const bool dereferences = Dereferences(scope.graph(), {id, i});
-        if (!dereferences && !OnlyReads(scope.node(id))) {
+        if (!dereferences && !OnlyReadsVariable(scope.node(id))) {
           if (scope.IsFed(id) || (IsMerge(scope.node(id)) && !IsInvariantMerge(scope, id)))
             continue;
           for (const Value output : HandedOn(scope.graph(), {id, i})) handles[output] = value;
@@ -238,49 +167,33 @@ class Freezer {
   std::map<std::pair<const Tensor*, Value>, NodeId> constants_;
 };
 
-// Nodes with the same key are one variable.
-std::string StorageKey(const Node& node) {
-  const std::string& shared = node.attrs["shared_name"].string();
-  return Str(node.attrs["container"].string(), "/", shared.empty() ? node.name : shared);
-}
-
 }  // namespace
 
 Status Freeze(PassRun& run) { return Freezer(run).Run(); }
 
 StatusOr<std::vector<std::string>> ReadOnlyVariables(const GrapplerItem& item) {
   const Graph& graph = item.module.graph;
-  std::vector<NodeId> ends;
-  const auto add_ends = [&](const std::vector<std::string>& names) {
-    for (const std::string& name : names) {
-      GN_ASSIGN_OR_RETURN(ends.emplace_back(), graph.ResolveNode(name));
-    }
-    return OkStatus();
-  };
-  GN_RETURN_IF_ERROR(add_ends(item.fetches));
-  const std::vector<bool> in_step = Flood(graph, ends, Direction::kUpstream);
-  for (const QueueRunner& runner : item.queue_runners) {
-    GN_RETURN_IF_ERROR(add_ends(runner.enqueue_ops));
-  }
-  const std::vector<bool> needed = Flood(graph, ends, Direction::kUpstream);
-
+  for (const std::string& name : item.fetches) GN_RETURN_IF_ERROR(graph.ResolveNode(name).status());
+  const std::vector<bool> in_step = NodesUpstreamOf(graph, item.fetches);
   std::vector<NodeId> variables = graph.NodeIds();
-  std::erase_if(variables, [&](NodeId id) { return !needed[id] || !IsVariable(graph.node(id)); });
-  std::set<std::string> written;
-  for (const NodeId id : variables) {
-    if (MayBeWritten(item.module, needed, id)) written.insert(StorageKey(graph.node(id)));
-  }
-  // A function can also name a variable itself.
-  for (const std::string& name : ReachableFunctions(item.module)) {
-    const Graph& body = item.module.FindFunction(name)->body;
-    for (const NodeId id : body.NodeIds()) {
-      if (IsVariable(body.node(id))) written.insert(StorageKey(body.node(id)));
-    }
-  }
+  std::erase_if(variables, [&](NodeId id) { return !in_step[id] || !IsVariable(graph.node(id)); });
   std::vector<std::string> names;
+  if (variables.empty()) return names;
+
+  const StateAccesses accesses =
+      FindStateAccesses(item.module, NodesUpstreamOf(graph, StepTargets(item)));
+  GN_ASSIGN_OR_RETURN(const Waits waits, Waits::Analyze(item.module, in_step));
   for (const NodeId id : variables) {
     const Node& node = graph.node(id);
-    if (in_step[id] && !written.contains(StorageKey(node))) names.push_back(node.name);
+    const StateAccess& access = accesses.at(StorageKey(node));
+    // A loop may watch a flag without ending on it, and one number gains little as a constant.
+    const bool may_be_flag = node.attrs["shape"].shape().num_elements() == 1;
+    const auto sees_other_steps = [&](NodeRef reader) {
+      return waits.after_wait.contains(reader) || (may_be_flag && waits.in_loop.contains(reader));
+    };
+    if (access.writes.empty() && std::ranges::none_of(access.readers, sees_other_steps)) {
+      names.push_back(node.name);
+    }
   }
   return names;
 }
