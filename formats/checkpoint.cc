@@ -3,6 +3,8 @@
 
 #include <fnmatch.h>
 
+#include <algorithm>
+
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
@@ -46,7 +48,8 @@ bool IsCheckpoint(const std::string& prefix) {
 StatusOr<std::string> FindInFolder(const std::string& folder) {
   if (const std::string state_path = JoinPath(folder, "checkpoint"); PathExists(state_path)) {
     proto::CheckpointState state;
-    GN_RETURN_IF_ERROR(ReadMessage(state_path, state));
+    GN_ASSIGN_OR_RETURN(const MappedFile file, MappedFile::OpenRegular(state_path));
+    GN_RETURN_IF_ERROR(WithContext(ParseMessage(file.bytes(), state), state_path));
     // The path is often absolute, and from the machine that trained the model.
     const std::string& latest = state.model_checkpoint_path();
     std::string prefix = JoinPath(folder, latest.substr(latest.find_last_of("/\\") + 1));
@@ -89,7 +92,7 @@ std::string SliceKey(const std::string& name, const proto::TensorSliceProto& sli
 }
 
 StatusOr<TableRows> ReadTable(const std::string& path) {
-  GN_ASSIGN_OR_RETURN(const MappedFile file, MappedFile::Open(path));
+  GN_ASSIGN_OR_RETURN(const MappedFile file, MappedFile::OpenRegular(path));
   GN_RETURN_IF_ERROR(WithContext(CheckHasContent(file.bytes()), path));
   StatusOr<TableRows> rows = ParseSortedTable(file.bytes());
   GN_RETURN_IF_ERROR(WithContext(rows.status(), path));
@@ -162,21 +165,40 @@ StatusOr<std::string> FindCheckpoint(const std::string& path) {
   return NotFound(path, ": no checkpoint is there: ", IndexPath(prefix), " does not exist");
 }
 
-Status CopyCheckpoint(const std::string& from_prefix, const std::string& to_prefix) {
-  if (!PathExists(IndexPath(from_prefix))) {
-    const std::vector<std::string> files = Version1Files(from_prefix);
-    if (files.empty()) return NotFound(from_prefix, ": no checkpoint is there");
-    for (const std::string& file : files) {
-      GN_RETURN_IF_ERROR(CopyPath(file, to_prefix + file.substr(WithoutShardSuffix(file).size())));
+std::vector<std::string> CheckpointFiles(const std::string& prefix) {
+  std::vector<std::string> files;
+  if (const StatusOr<BundleIndex> index = ReadBundleIndex(prefix); index.ok()) {
+    for (int shard = 0; shard < index->shard_count; ++shard) {
+      files.push_back(ShardPath(prefix, shard, index->shard_count));
     }
-    return OkStatus();
+  } else {
+    files = Version1Files(prefix + ".data");
   }
-  GN_ASSIGN_OR_RETURN(const BundleIndex index, ReadBundleIndex(from_prefix));
-  for (int shard = 0; shard < index.shard_count; ++shard) {
-    GN_RETURN_IF_ERROR(CopyPath(ShardPath(from_prefix, shard, index.shard_count),
-                                ShardPath(to_prefix, shard, index.shard_count)));
+  if (PathExists(IndexPath(prefix))) files.push_back(IndexPath(prefix));
+  return files.empty() ? Version1Files(prefix) : files;
+}
+
+Status CheckShardsAreWhole(const std::string& prefix) {
+  if (!PathExists(IndexPath(prefix))) return CheckpointReader::Open(prefix).status();
+  GN_ASSIGN_OR_RETURN(const BundleIndex index, ReadBundleIndex(prefix));
+  std::map<int, int64_t> ends;  // By shard.
+  for (const auto& [key, serialized] : index.entries) {
+    proto::BundleEntryProto entry;
+    if (!entry.ParseFromString(serialized) || entry.offset() < 0 || entry.size() < 0) {
+      return DataLoss(IndexPath(prefix), ": is damaged");
+    }
+    int64_t& end = ends[entry.shard_id()];
+    end = std::max(end, AddDims(entry.offset(), entry.size()));
   }
-  return CopyPath(IndexPath(from_prefix), IndexPath(to_prefix));
+  for (const auto& [shard, end] : ends) {
+    const std::string path = ShardPath(prefix, shard, index.shard_count);
+    GN_ASSIGN_OR_RETURN(const MappedFile file, MappedFile::OpenRegular(path));
+    if (end > 0) GN_RETURN_IF_ERROR(WithContext(CheckHasContent(file.bytes()), path));
+    if (std::ssize(file.bytes()) < end) {
+      return DataLoss(path, ": is cut off: it has ", file.bytes().size(), " of ", end, " bytes");
+    }
+  }
+  return OkStatus();
 }
 
 }  // namespace grapnel

@@ -54,7 +54,9 @@ Status MergeCheckpoints(absl::Span<const std::string> prefixes, const std::strin
 
 // The prefix for what a user calls a checkpoint: the prefix itself, one of its files, or a folder.
 StatusOr<std::string> FindCheckpoint(const std::string& path);
-// Copies a checkpoint's files to another prefix.
-Status CopyCheckpoint(const std::string& from_prefix, const std::string& to_prefix);
+// The files that a checkpoint has, or has left: the shards, then the index.
+std::vector<std::string> CheckpointFiles(const std::string& prefix);
+// Refuses a checkpoint with a shard that is missing or too short for its tensors.
+Status CheckShardsAreWhole(const std::string& prefix);
 
 }  // namespace grapnel

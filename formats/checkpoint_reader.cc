@@ -175,7 +175,7 @@ StatusOr<Tensor> ReadRange(const MappedFile& file, const proto::BundleEntryProto
 
 Part BundlePart(std::string path, const proto::BundleEntryProto& entry, DType dtype, Box box) {
   auto read = [path = std::move(path), entry, dtype, shape = box.shape]() -> StatusOr<Tensor> {
-    GN_ASSIGN_OR_RETURN(const MappedFile file, MappedFile::Open(path));
+    GN_ASSIGN_OR_RETURN(const MappedFile file, MappedFile::OpenRegular(path));
     if (entry.size() > 0) GN_RETURN_IF_ERROR(WithContext(CheckHasContent(file.bytes()), path));
     StatusOr<Tensor> tensor = ReadRange(file, entry, dtype, shape);
     GN_RETURN_IF_ERROR(WithContext(tensor.status(), path));

@@ -6,14 +6,12 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <atomic>
 #include <cerrno>
-#include <cstdio>
 #include <filesystem>
-#include <system_error>
 
 #include "absl/cleanup/cleanup.h"
 #include "base/buffer.h"
+#include "formats/staging.h"
 
 namespace grapnel {
 namespace {
@@ -22,19 +20,6 @@ namespace fs = std::filesystem;
 
 // Pipes have no size to check beforehand, and some never end.
 constexpr int64_t kMaxStreamedBytes = int64_t{1} << 31;
-
-Status FileError(const std::error_code& error, absl::string_view action, const std::string& path) {
-  if (!error) return OkStatus();
-  ErrorMaker make = InvalidArgument;
-  if (error == std::errc::no_such_file_or_directory) make = NotFound;
-  if (error == std::errc::permission_denied) make = PermissionDenied;
-  if (error == std::errc::no_space_on_device || error == std::errc::not_enough_memory) {
-    make = ResourceExhausted;
-  }
-  return make(path, ": cannot ", action, ": ", error.message());
-}
-
-std::error_code LastError() { return {errno, std::generic_category()}; }
 
 Status ReadStream(int fd, const std::string& path, std::string& out) {
   char chunk[1 << 16];
@@ -54,24 +39,6 @@ fs::path Normalized(const std::string& path) {
   return normal.has_filename() || !normal.has_relative_path() ? normal : normal.parent_path();
 }
 
-// What `path` stands for, so that replacing it writes through a symbolic link.
-std::string Resolved(const std::string& path) {
-  std::error_code error;
-  const fs::path resolved = fs::weakly_canonical(AbsolutePath(path), error);
-  return error ? path : Normalized(resolved).string();
-}
-
-// Beside `path`, since renaming is atomic only within one file system.
-std::string TemporaryName(const std::string& path) {
-  static std::atomic<int> count{0};
-  return JoinPath(FolderOf(path), Str(".grapnel-", getpid(), "-", count++, ".tmp"));
-}
-
-void RemoveQuietly(const std::string& path) {
-  std::error_code ignored;
-  fs::remove_all(path, ignored);
-}
-
 Status WriteTo(const std::string& file, int flags, const std::string& shown,
                const std::function<Status(int fd)>& write) {
   const int fd = open(file.c_str(), O_WRONLY | O_CLOEXEC | flags, 0666);
@@ -82,27 +49,35 @@ Status WriteTo(const std::string& file, int flags, const std::string& shown,
   return close(fd) == 0 ? OkStatus() : FileError(LastError(), "write", shown);
 }
 
-// Leaves the old folder, if there was one, at `fresh`.
-std::error_code SwapIn(const std::string& fresh, const std::string& target) {
-  if (renameat2(AT_FDCWD, fresh.c_str(), AT_FDCWD, target.c_str(), RENAME_EXCHANGE) == 0) return {};
-  // There is nothing to exchange with, or the file system cannot do it in one step.
-  const std::string aside = TemporaryName(target);
-  const bool moved_aside = rename(target.c_str(), aside.c_str()) == 0;
-  const std::error_code error =
-      rename(fresh.c_str(), target.c_str()) == 0 ? std::error_code() : LastError();
-  if (moved_aside) rename(aside.c_str(), (error ? target : fresh).c_str());
-  return error;
-}
-
 }  // namespace
 
-StatusOr<MappedFile> MappedFile::Open(const std::string& path) {
-  const int fd = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+Status FileError(const std::error_code& error, absl::string_view action, const std::string& path) {
+  if (!error) return OkStatus();
+  ErrorMaker make = InvalidArgument;
+  if (error == std::errc::no_such_file_or_directory) make = NotFound;
+  if (error == std::errc::permission_denied) make = PermissionDenied;
+  if (error == std::errc::no_space_on_device || error == std::errc::not_enough_memory) {
+    make = ResourceExhausted;
+  }
+  return make(path, ": cannot ", action, ": ", error.message());
+}
+
+std::error_code LastError() { return {errno, std::generic_category()}; }
+
+StatusOr<MappedFile> MappedFile::Open(const std::string& path) { return Open(path, true); }
+
+StatusOr<MappedFile> MappedFile::OpenRegular(const std::string& path) { return Open(path, false); }
+
+StatusOr<MappedFile> MappedFile::Open(const std::string& path, bool takes_pipe) {
+  // Merely opening a device can block, or have an effect.
+  std::error_code ignored;
+  GN_REQUIRE(!IsPipeOrDevice(path) || (takes_pipe && fs::is_fifo(path, ignored)), path,
+             fs::is_fifo(path, ignored) ? ": is a pipe" : ": is a device", ", not a file");
+  const int fd = open(path.c_str(), O_RDONLY | O_CLOEXEC | (takes_pipe ? 0 : O_NONBLOCK));
   if (fd < 0) return FileError(LastError(), "read", path);
   const absl::Cleanup close_file = [fd] { close(fd); };
   struct stat info;
   if (fstat(fd, &info) != 0) return FileError(LastError(), "read", path);
-  GN_REQUIRE(!S_ISCHR(info.st_mode) && !S_ISBLK(info.st_mode), path, ": is a device, not a file");
   MappedFile file;
   if (!S_ISREG(info.st_mode) || info.st_size == 0) {
     GN_RETURN_IF_ERROR(ReadStream(fd, path, file.streamed_));
@@ -152,28 +127,19 @@ Status WriteFileAtomically(const std::string& path, absl::string_view contents) 
 Status WriteFileAtomically(const std::string& path, const std::function<Status(int fd)>& write) {
   GN_REQUIRE(!path.empty(), "cannot write to an empty path");
   // A pipe or /dev/null is written to, never replaced.
+  if (IsPipeOrDevice(path)) return WriteTo(path, 0, path, write);
+  const std::string target = ResolvedPath(path);
+  GN_REQUIRE(!IsFolder(target), path, ": is a folder, not a file");
+  Staging staging(FolderOf(target));
+  GN_RETURN_IF_ERROR(staging.MakeParents());
+  GN_RETURN_IF_ERROR(WriteTo(staging.path(), O_CREAT | O_EXCL, path, [&](int fd) {
+    GN_RETURN_IF_ERROR(KeepPermissions(target, staging.path()));
+    return write(fd);
+  }));
+  GN_RETURN_IF_ERROR(CheckWritingGoesOn());
   std::error_code error;
-  if (fs::is_other(path, error)) return WriteTo(path, 0, path, write);
-  const std::string target = Resolved(path);
-  GN_RETURN_IF_ERROR(MakeFolders(FolderOf(target)));
-  const std::string temporary = TemporaryName(target);
-  const absl::Cleanup remove_temporary = [&temporary] { unlink(temporary.c_str()); };
-  GN_RETURN_IF_ERROR(WriteTo(temporary, O_CREAT | O_EXCL, path, write));
-  fs::rename(temporary, target, error);
+  fs::rename(staging.path(), target, error);
   return FileError(error, "write", path);
-}
-
-Status WriteFolderAtomically(const std::string& path,
-                             const std::function<Status(const std::string& folder)>& fill) {
-  GN_REQUIRE(!path.empty(), "cannot write to an empty path");
-  const std::string target = Resolved(path);
-  GN_REQUIRE(IsFolder(target) || !PathExists(target), path, ": is a file, not a folder");
-  const std::string temporary = TemporaryName(target);
-  RemoveQuietly(temporary);
-  const absl::Cleanup remove_temporary = [&temporary] { RemoveQuietly(temporary); };
-  GN_RETURN_IF_ERROR(WithContext(MakeFolders(temporary), path));
-  GN_RETURN_IF_ERROR(WithContext(fill(temporary), path));
-  return FileError(SwapIn(temporary, target), "write", path);
 }
 
 bool PathExists(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
@@ -181,6 +147,11 @@ bool PathExists(const std::string& path) { return access(path.c_str(), F_OK) == 
 bool IsFolder(const std::string& path) {
   std::error_code ignored;
   return fs::is_directory(path, ignored);
+}
+
+bool IsPipeOrDevice(const std::string& path) {
+  std::error_code ignored;
+  return fs::is_other(path, ignored);
 }
 
 Status MakeFolders(const std::string& path) {
@@ -200,25 +171,9 @@ StatusOr<std::vector<std::string>> ListFolder(const std::string& path) {
   return names;
 }
 
-Status CopyPath(const std::string& from, const std::string& to) {
-  if (IsFolder(from)) {
-    GN_RETURN_IF_ERROR(MakeFolders(to));
-    GN_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListFolder(from));
-    for (const std::string& name : names) {
-      GN_RETURN_IF_ERROR(CopyPath(JoinPath(from, name), JoinPath(to, name)));
-    }
-    return OkStatus();
-  }
-  GN_ASSIGN_OR_RETURN(const MappedFile file, MappedFile::Open(from));
-  return WriteFileAtomically(to, [&file](int fd) {
-    constexpr size_t kChunkBytes = 8 << 20;
-    for (size_t at = 0; at < file.bytes().size(); at += kChunkBytes) {
-      const absl::string_view chunk = file.bytes().substr(at, kChunkBytes);
-      GN_RETURN_IF_ERROR(WriteBytes(fd, chunk));
-      file.Evict(chunk);
-    }
-    return OkStatus();
-  });
+bool IsSameFile(const std::string& a, const std::string& b) {
+  std::error_code ignored;
+  return fs::equivalent(a, b, ignored);
 }
 
 std::string JoinPath(absl::string_view folder, absl::string_view name) {
@@ -229,6 +184,12 @@ std::string AbsolutePath(const std::string& path) {
   std::error_code error;
   const fs::path absolute = fs::absolute(path, error);
   return error ? path : absolute.string();
+}
+
+std::string ResolvedPath(const std::string& path) {
+  std::error_code error;
+  const fs::path resolved = fs::weakly_canonical(AbsolutePath(path), error);
+  return error ? path : Normalized(resolved).string();
 }
 
 std::string FolderOf(const std::string& path) {

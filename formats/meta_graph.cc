@@ -13,6 +13,7 @@ using Names = std::vector<std::string>;
 // TensorFlow 2 stores these ops as signatures.
 constexpr absl::string_view kInitOpSignature = "__saved_model_init_op";
 constexpr absl::string_view kTrainOpSignature = "__saved_model_train_op";
+constexpr const char* kMainOpCollections[] = {"saved_model_main_op", "legacy_init_op"};
 
 Status AddTensors(const std::string& key, const proto::TensorInfo& info,
                   std::vector<SignatureTensor>& out) {
@@ -50,7 +51,11 @@ Status ReadSignatures(const proto::MetaGraphDef& meta_graph, Model& model) {
     GN_RETURN_IF_ERROR(WithContext(status, "signature '", entry.key(), "'"));
     if (entry.key() == kInitOpSignature) {
       for (const SignatureTensor& op : signature.outputs) model.init_ops.push_back(op.name);
-    } else if (entry.key() != kTrainOpSignature) {
+    } else if (entry.key() == kTrainOpSignature) {
+      for (const SignatureTensor& op : signature.outputs) {
+        model.collections[kTrainOpCollection].push_back(op.name);
+      }
+    } else {
       model.signatures[entry.key()] = std::move(signature);
     }
   }
@@ -122,6 +127,17 @@ void EraseIf(List& list, Predicate predicate) {
   list.erase(std::remove_if(list.begin(), list.end(), predicate), list.end());
 }
 
+// As TensorFlow looks for it: along first inputs.
+bool LeadsToRead(const Graph& graph, const std::string& name) {
+  NodeId id = graph.Find(TensorName::Parse(name).node);
+  for (int left = graph.node_count(); id != kNoNode && left > 0; --left) {
+    const Node& node = graph.node(id);
+    if (node.Is("ReadVariableOp")) return true;
+    id = node.inputs.empty() ? kNoNode : node.inputs[0].node;
+  }
+  return false;
+}
+
 }  // namespace
 
 Status ReadMetaGraph(const proto::MetaGraphDef& meta_graph, Model& model) {
@@ -132,7 +148,7 @@ Status ReadMetaGraph(const proto::MetaGraphDef& meta_graph, Model& model) {
   for (const auto& entry : meta_graph.collection_def()) {
     ReadCollection(entry.key(), entry.value(), model);
   }
-  for (const char* key : {"saved_model_main_op", "legacy_init_op"}) {
+  for (const char* key : kMainOpCollections) {
     const auto found = model.collections.find(key);
     if (model.init_ops.empty() && found != model.collections.end()) model.init_ops = found->second;
   }
@@ -168,6 +184,47 @@ void DropStaleCollections(const Graph& graph, proto::MetaGraphDef& meta_graph) {
       });
     }
   }
+}
+
+Status RestoreVariableSnapshots(Graph& graph, proto::MetaGraphDef& meta_graph) {
+  std::map<NodeId, NodeId> reads;  // By variable, which may be in several collections.
+  for (auto& entry : *meta_graph.mutable_collection_def()) {
+    if (!HoldsVariables(entry.key()) || !entry.value().has_bytes_list()) continue;
+    for (std::string& member : *entry.mutable_value()->mutable_bytes_list()->mutable_value()) {
+      proto::VariableDef def;
+      if (!def.ParseFromString(member) || !def.is_resource()) continue;
+      const NodeId variable = graph.Find(TensorName::Parse(def.variable_name()).node);
+      if (variable == kNoNode || !graph.node(variable).Is("VarHandleOp") ||
+          LeadsToRead(graph, def.snapshot_name())) {
+        continue;
+      }
+      if (!reads.contains(variable)) {
+        const Node& handle = graph.node(variable);
+        GN_ASSIGN_OR_RETURN(reads[variable],
+                            graph.AddNode({.name = graph.UniqueName(handle.name + "/snapshot"),
+                                           .op = "ReadVariableOp",
+                                           .inputs = {{variable}},
+                                           .attrs = {{"dtype", handle.attrs["dtype"]}},
+                                           .device = handle.device}));
+      }
+      def.set_snapshot_name(graph.NameOf({reads[variable]}));
+      member = def.SerializeAsString();
+    }
+  }
+  return OkStatus();
+}
+
+void AddMainOp(const std::vector<std::string>& init_ops, proto::MetaGraphDef& meta_graph) {
+  const auto names_main_op = [](const auto& entry) {
+    return entry.key() == kInitOpSignature || std::ranges::count(kMainOpCollections, entry.key());
+  };
+  if (init_ops.empty() || std::ranges::any_of(meta_graph.signature_def(), names_main_op) ||
+      std::ranges::any_of(meta_graph.collection_def(), names_main_op)) {
+    return;
+  }
+  auto& entry = *meta_graph.add_collection_def();
+  entry.set_key(kMainOpCollections[0]);
+  for (const std::string& op : init_ops) entry.mutable_value()->mutable_node_list()->add_value(op);
 }
 
 }  // namespace grapnel

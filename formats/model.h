@@ -97,7 +97,7 @@ struct SaveOptions {
 ModelFormat FormatForPath(const std::string& path);
 
 // Writes `module` with the rest of `model`. The checkpoint goes into a SavedModel, and beside a
-// MetaGraph. Atomic, and replaces no folder but a SavedModel or an empty one.
+// MetaGraph. Atomic; deletes nothing; writes into no folder but a SavedModel or an empty one.
 Status SaveModel(const Model& model, const Module& module, const std::string& path,
                  const SaveOptions& options = {});
 

@@ -3,13 +3,14 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/strip.h"
 #include "base/readable_files.h"
 #include "formats/checkpoint.h"
 #include "formats/files.h"
 #include "formats/graph_def.h"
 #include "formats/messages.h"
 #include "formats/meta_graph.h"
+#include "formats/model_files.h"
+#include "formats/object_graph_saver.h"
 #include "formats/sniff.h"
 #include "ops/standard_ops.h"
 
@@ -91,39 +92,20 @@ StatusOr<Model> Parse(absl::string_view bytes, const MappedFile* file, const Loa
   return model;
 }
 
-StatusOr<std::string> ModelFile(const std::string& path) {
-  if (!IsFolder(path)) return path;
-  for (const char* name : {kSavedModelBinary, kSavedModelText}) {
-    if (PathExists(JoinPath(path, name))) return JoinPath(path, name);
-  }
-  GN_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListFolder(path));
-  std::string hint;
-  for (const std::string& name : names) {
-    const std::string inner = JoinPath(path, name);
-    if (absl::EndsWith(name, ".meta") || absl::EndsWith(name, ".pb") ||
-        PathExists(JoinPath(inner, kSavedModelBinary))) {
-      hint = Str(" Did you mean '", inner, "'?");
-    }
-  }
-  return NotFound(path, ": the folder is not a SavedModel: it has no ", kSavedModelBinary, ".",
-                  hint);
-}
-
 Status LocateCheckpoint(const std::string& requested, Model& model) {
   if (!requested.empty()) {
     if (!model.saver) model.saver = ConventionalSaver(model.module.graph);
-    GN_REQUIRE(model.saver, model.path, ": has no saver with which to restore ", requested,
-               "; give the .meta file that was written with that checkpoint");
     GN_ASSIGN_OR_RETURN(model.checkpoint, FindCheckpoint(requested));
-    return OkStatus();
-  }
-  if (!model.saver) return OkStatus();
-  absl::string_view stem = absl::StripSuffix(model.path, ".pbtxt");
-  if (model.format == ModelFormat::kSavedModel) {
+  } else if (model.format == ModelFormat::kSavedModel) {
+    // Even without a saver: the object graph, or another MetaGraph, may restore from it.
     model.checkpoint = FindCheckpoint(JoinPath(model.path, kVariablesPrefix)).value_or("");
-  } else if (absl::ConsumeSuffix(&stem, ".meta") && !IsFolder(std::string(stem))) {
-    model.checkpoint = FindCheckpoint(std::string(stem)).value_or("");
+  } else if (const std::string prefix = CheckpointPrefixBeside(model.path);
+             model.saver && !prefix.empty() && !IsFolder(prefix)) {
+    model.checkpoint = FindCheckpoint(prefix).value_or("");
   }
+  if (!model.saver && !model.checkpoint.empty()) GN_RETURN_IF_ERROR(AddSaverFromObjectGraph(model));
+  GN_REQUIRE(model.saver || requested.empty(), model.path, ": has no saver with which to restore ",
+             requested, "; give the .meta file that was written with that checkpoint");
   return OkStatus();
 }
 
@@ -139,8 +121,10 @@ StatusOr<Model> ParseModel(absl::string_view bytes, const LoadOptions& options) 
 }
 
 StatusOr<Model> LoadModel(const std::string& path, const LoadOptions& options) {
-  GN_ASSIGN_OR_RETURN(const std::string file_path, ModelFile(path));
-  GN_ASSIGN_OR_RETURN(const MappedFile file, MappedFile::Open(file_path));
+  GN_ASSIGN_OR_RETURN(const std::string file_path, GraphFileOf(path));
+  GN_ASSIGN_OR_RETURN(const MappedFile file, file_path == path
+                                                 ? MappedFile::Open(path)
+                                                 : MappedFile::OpenRegular(file_path));
   StatusOr<Model> model = Parse(file.bytes(), &file, options);
   GN_RETURN_IF_ERROR(WithContext(model.status(), file_path));
   const std::string folder = FolderOf(file_path);

@@ -1,26 +1,20 @@
+#include <xxhash.h>
+
 #include <algorithm>
 
 #include "absl/strings/match.h"
-#include "absl/strings/strip.h"
+#include "formats/bundle.h"
 #include "formats/checkpoint.h"
 #include "formats/files.h"
 #include "formats/graph_def.h"
 #include "formats/messages.h"
 #include "formats/meta_graph.h"
+#include "formats/model_files.h"
 #include "formats/tensor_proto.h"
+#include "formats/wire.h"
 
 namespace grapnel {
 namespace {
-
-// The parts of a SavedModel that are copied as they are.
-constexpr const char* kCarriedParts[] = {kAssetsFolder, "assets.extra", "keras_metadata.pb"};
-// Those that are written anew, or that describe the old graph and so are left out.
-constexpr const char* kRewrittenParts[] = {kSavedModelBinary, kSavedModelText, "variables",
-                                           "fingerprint.pb", "debug"};
-
-bool IsSavedModelFile(const std::string& name) {
-  return name == kSavedModelBinary || name == kSavedModelText;
-}
 
 Encoding EncodingForPath(const std::string& path) {
   for (const char* extension : {".pbtxt", ".txt", ".txtpb", ".textproto"}) {
@@ -80,8 +74,10 @@ Status FillMetaGraph(const Model& model, Module module, const SaveOptions& optio
   if (out.has_object_graph_def()) {
     module.functions.insert(model.module.functions.begin(), model.module.functions.end());
   }
+  GN_RETURN_IF_ERROR(RestoreVariableSnapshots(module.graph, out));
   GN_RETURN_IF_ERROR(ExportPortable(module, *out.mutable_graph_def()));
   DropStaleCollections(module.graph, out);
+  AddMainOp(model.init_ops, out);
   if (model.saver && !out.has_saver_def()) {
     proto::SaverDef& saver = *out.mutable_saver_def();
     saver.set_filename_tensor_name(model.saver->filename_tensor);
@@ -94,40 +90,63 @@ Status FillMetaGraph(const Model& model, Module module, const SaveOptions& optio
   return needs_signature ? AddSignature(module.graph, options, out) : OkStatus();
 }
 
-Status CheckReplaceable(const std::string& folder) {
-  if (!IsFolder(folder)) return OkStatus();
-  GN_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListFolder(folder));
-  const bool is_saved_model = std::ranges::any_of(names, IsSavedModelFile);
-  for (const std::string& name : names) {
-    const bool is_part =
-        std::ranges::count(kCarriedParts, name) || std::ranges::count(kRewrittenParts, name);
-    GN_REQUIRE(is_saved_model && is_part, folder, ": the folder holds '", name, "', which is not ",
-               "part of a SavedModel and would be lost; name a new or empty folder");
+// The file may come to hold the weights, so it is as private as they are.
+OutputFile GraphFile(const Model& model, const google::protobuf::Message& message,
+                     const std::string& name, Encoding encoding) {
+  std::vector<std::string> sources = {model.path, GraphFileOf(model.path).value_or("")};
+  if (!model.checkpoint.empty()) {
+    std::ranges::copy(CheckpointFiles(model.checkpoint), std::back_inserter(sources));
   }
-  return OkStatus();
+  const auto write = [&message, encoding](const std::string& path) {
+    return WriteMessage(path, message, encoding);
+  };
+  return {name, write, std::move(sources)};
 }
 
-Status WriteSavedModel(const Model& model, const proto::SavedModel& stored,
-                       const std::string& file_name, const std::string& folder) {
-  GN_RETURN_IF_ERROR(WriteMessage(JoinPath(folder, file_name), stored, EncodingForPath(file_name)));
-  GN_RETURN_IF_ERROR(MakeFolders(JoinPath(folder, "variables")));
-  if (!model.checkpoint.empty()) {
-    GN_RETURN_IF_ERROR(CopyCheckpoint(model.checkpoint, JoinPath(folder, kVariablesPrefix)));
+// A FingerprintDef, to replace one that names the old model. Its readers only compare the hashes.
+OutputFile FingerprintFile(const Model& model, const proto::SavedModel& stored) {
+  const auto write = [&](const std::string& path) {
+    const auto hash = [](const std::string& bytes) {
+      return XXH3_64bits(bytes.data(), bytes.size());
+    };
+    const proto::MetaGraphDef& meta_graph = stored.meta_graphs(0);
+    std::string signatures;
+    for (const auto& entry : meta_graph.signature_def()) signatures += entry.SerializeAsString();
+    const uint64_t whole = hash(stored.SerializeAsString());
+    const uint64_t fields[] = {whole, whole, hash(signatures),
+                               hash(meta_graph.object_graph_def().SerializeAsString()),
+                               hash(ReadFile(IndexPath(model.checkpoint)).value_or(""))};
+    std::string bytes;
+    for (size_t i = 0; i < std::size(fields); ++i) {
+      wire::AppendVarint(bytes, (i + 1) << 3);
+      wire::AppendVarint(bytes, fields[i]);
+    }
+    return WriteFileAtomically(path, bytes);
+  };
+  return {kFingerprintFile, write};
+}
+
+// The graph's file to write in `folder`, which must be the one that loaders then read.
+StatusOr<std::string> GraphNameIn(const std::string& folder, const std::string& path) {
+  const StatusOr<std::string> old = IsFolder(folder) ? GraphFileOf(folder) : NotFound(folder);
+  if (IsFolder(folder) && !old.ok()) {
+    GN_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListFolder(folder));
+    GN_REQUIRE(names.empty(), folder, ": the folder holds '", names[0], "' and no SavedModel; ",
+               "name a new or empty folder");
   }
-  const bool has_folder = model.format == ModelFormat::kSavedModel;
-  if (model.path.empty() || (!has_folder && model.assets.empty())) return OkStatus();
-  for (const char* part : kCarriedParts) {
-    const std::string from = JoinPath(has_folder ? model.path : FolderOf(model.path), part);
-    if (PathExists(from)) GN_RETURN_IF_ERROR(CopyPath(from, JoinPath(folder, part)));
-  }
-  return OkStatus();
+  if (!IsSavedModelFile(path)) return FileNameOf(old.value_or(kSavedModelBinary));
+  GN_REQUIRE(
+      FileNameOf(path) == kSavedModelBinary || !PathExists(JoinPath(folder, kSavedModelBinary)),
+      path, ": loaders would read the ", kSavedModelBinary,
+      " beside it; remove that, or name another folder");
+  return FileNameOf(path);
 }
 
 Status SaveSavedModel(const Model& model, proto::SavedModel& stored, const std::string& path) {
-  const bool names_file = IsSavedModelFile(FileNameOf(path));
-  const std::string folder = names_file ? FolderOf(path) : path;
-  GN_RETURN_IF_ERROR(CheckReplaceable(folder));
-  if (model.format != ModelFormat::kSavedModel) {
+  const std::string folder = IsSavedModelFile(path) ? FolderOf(path) : path;
+  GN_ASSIGN_OR_RETURN(const std::string name, GraphNameIn(folder, path));
+  const bool was_saved_model = model.format == ModelFormat::kSavedModel;
+  if (!was_saved_model) {
     GN_REQUIRE(model.variables.empty() || !model.checkpoint.empty(), path, ": a SavedModel needs ",
                "the values of the variables; give --checkpoint, or write a .meta file");
     proto::MetaGraphDef& meta_graph = *stored.mutable_meta_graphs(0);
@@ -135,16 +154,33 @@ Status SaveSavedModel(const Model& model, proto::SavedModel& stored, const std::
     if (model.tags.empty()) meta_graph.mutable_meta_info_def()->add_tags("serve");
     stored.set_saved_model_schema_version(1);
   }
-  return WriteFolderAtomically(folder, [&](const std::string& fresh) {
-    return WriteSavedModel(model, stored, names_file ? FileNameOf(path) : kSavedModelBinary, fresh);
-  });
+  GN_ASSIGN_OR_RETURN(const std::vector<OutputFile> copies,
+                      CopiesFor(model, ModelFormat::kSavedModel, folder, kVariablesPrefix));
+  std::vector<OutputFile> files = {
+      {".", nullptr, {model.path}},
+      {kVariablesFolder, nullptr, {was_saved_model ? JoinPath(model.path, kVariablesFolder) : ""}}};
+  files.insert(files.end(), copies.begin(), copies.end());
+  files.push_back(GraphFile(model, stored, name, EncodingForPath(name)));
+  if (PathExists(JoinPath(folder, kFingerprintFile)))
+    files.push_back(FingerprintFile(model, stored));
+  // In place only the graph changes, and a shell that stands in the folder can stay there.
+  const bool is_in_place = copies.empty() && IsSameFile(folder, model.path);
+  return is_in_place ? WriteFilesTogether(folder, files) : WriteFolderAtomically(folder, files);
 }
 
-Status SaveMetaGraph(const Model& model, const proto::MetaGraphDef& meta_graph,
+// The graph goes last, with what belongs beside it.
+Status SaveGraphFile(const Model& model, const google::protobuf::Message& message,
                      const std::string& path) {
-  const std::string prefix(absl::StripSuffix(absl::StripSuffix(path, ".pbtxt"), ".meta"));
-  if (!model.checkpoint.empty()) GN_RETURN_IF_ERROR(CopyCheckpoint(model.checkpoint, prefix));
-  return WriteMessage(path, meta_graph, EncodingForPath(path));
+  if (IsPipeOrDevice(path)) return WriteMessage(path, message, EncodingForPath(path));
+  std::vector<OutputFile> files;
+  std::string target = ResolvedPath(path);
+  if (const std::string prefix = CheckpointPrefixBeside(path); !prefix.empty()) {
+    GN_ASSIGN_OR_RETURN(
+        files, CopiesFor(model, ModelFormat::kMetaGraph, FolderOf(path), FileNameOf(prefix)));
+    if (!files.empty()) target = path;  // Not through a link, away from its checkpoint.
+  }
+  files.push_back(GraphFile(model, message, FileNameOf(target), EncodingForPath(path)));
+  return WriteFilesTogether(FolderOf(target), files);
 }
 
 }  // namespace
@@ -155,24 +191,25 @@ ModelFormat FormatForPath(const std::string& path) {
       IsSavedModelFile(name)) {
     return ModelFormat::kSavedModel;
   }
-  const bool is_meta = absl::EndsWith(absl::StripSuffix(name, ".pbtxt"), ".meta");
-  return is_meta ? ModelFormat::kMetaGraph : ModelFormat::kGraphDef;
+  return CheckpointPrefixBeside(name).empty() ? ModelFormat::kGraphDef : ModelFormat::kMetaGraph;
 }
 
 Status SaveModel(const Model& model, const Module& module, const std::string& path,
                  const SaveOptions& options) {
+  GN_REQUIRE(!path.empty(), "cannot write to an empty path");
+  GN_RETURN_IF_ERROR(CheckHasWeights(model));
   const ModelFormat format = FormatForPath(path);
   if (format == ModelFormat::kGraphDef) {
     proto::GraphDef graph_def;
     GN_RETURN_IF_ERROR(WithContext(ExportPortable(module, graph_def), path));
-    return WriteMessage(path, graph_def, EncodingForPath(path));
+    return SaveGraphFile(model, graph_def, path);
   }
   proto::SavedModel stored;
   GN_REQUIRE(stored.ParseFromString(model.passthrough), "the model has damaged stored fields");
   if (stored.meta_graphs().empty()) stored.add_meta_graphs();
   proto::MetaGraphDef& meta_graph = *stored.mutable_meta_graphs(0);
   GN_RETURN_IF_ERROR(WithContext(FillMetaGraph(model, module, options, meta_graph), path));
-  return format == ModelFormat::kMetaGraph ? SaveMetaGraph(model, meta_graph, path)
+  return format == ModelFormat::kMetaGraph ? SaveGraphFile(model, meta_graph, path)
                                            : SaveSavedModel(model, stored, path);
 }
 

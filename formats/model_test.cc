@@ -1,6 +1,9 @@
 #include "formats/model.h"
 
+#include <sys/stat.h>
 #include <unistd.h>
+
+#include <filesystem>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
@@ -19,6 +22,7 @@ namespace {
 
 using absl::StatusCode;
 using namespace std::string_literals;
+namespace fs = std::filesystem;
 using Names = std::vector<std::string>;
 
 // A float32 node in protobuf's text format.
@@ -297,14 +301,97 @@ TEST(SaveModel, WritesTheFormatThatThePathSays) {
   }
 }
 
-TEST(SaveModel, LeavesAFolderWithOtherFilesAlone) {
+TEST(SaveModel, WritesIntoNoFolderOfOtherFiles) {
   const Model model = Must(ParseModel(Input()));
-  for (const std::string& folder : {TestFolder(), WriteSavedModel()}) {
-    Must(WriteFileAtomically(folder + "/thesis.tex", "work"));
-    EXPECT_TRUE(FailsWith(SaveModel(model, model.module, folder), StatusCode::kInvalidArgument,
-                          "'thesis.tex'"));
-    EXPECT_EQ(Must(ReadFile(folder + "/thesis.tex")), "work");
+  const std::string folder = FolderOf(Write("thesis.tex", "work"));
+  EXPECT_TRUE(FailsWith(SaveModel(model, model.module, folder), StatusCode::kInvalidArgument,
+                        "'thesis.tex'"));
+  EXPECT_EQ(Must(ListFolder(folder)), Names{"thesis.tex"});
+}
+
+TEST(SaveModel, DeletesNothingThatItDoesNotWrite) {
+  const std::string source = WriteSavedModel();
+  const Model model = Must(LoadModel(source));
+  for (const std::string& folder : {WriteSavedModel(), source}) {
+    const Names own = {"/README", "/variables/best.index", "/assets.extra/warmup", "/debug/info"};
+    for (const std::string& name : own) Must(WriteFileAtomically(folder + name, name));
+    Must(WriteFileAtomically(folder + "/fingerprint.pb", "of the old graph"));
+    Must(SaveModel(model, model.module, folder));
+    for (const std::string& name : own) EXPECT_EQ(Must(ReadFile(folder + name)), name);
+    EXPECT_NE(Must(ReadFile(folder + "/fingerprint.pb")), "of the old graph");
+    EXPECT_FALSE(PathExists(folder + "/saved_model.pb"));  // The text file was written anew.
   }
+}
+
+TEST(SaveModel, RefusesToWriteAModelWithoutItsWeights) {
+  const std::string shard = "/variables/variables.data-00000-of-00001";
+  const std::pair<std::function<void(const std::string&)>, const char*> losses[] = {
+      {[](const std::string& folder) { fs::remove(folder + "/variables/variables.index"); },
+       "variables.index: is missing"},
+      {[&](const std::string& folder) { fs::remove(folder + shard); }, "00001: cannot read"},
+      {[&](const std::string& folder) { fs::resize_file(folder + shard, 2); }, "is cut off"}};
+  for (const auto& [lose, cause] : losses) {
+    const std::string source = WriteSavedModel();
+    lose(source);
+    const Model model = Must(LoadModel(source));
+    const std::string out = TestFolder();
+    for (const std::string& path : {source, out + "/new", out + "/new.meta"}) {
+      const Status status = SaveModel(model, model.module, path);
+      EXPECT_TRUE(absl::StrContains(status.message(), cause)) << status;
+    }
+    EXPECT_EQ(Must(ListFolder(out)), Names{});
+  }
+}
+
+TEST(SaveModel, CopiesNoLinkThatLeadsOutsideAndNoPipe) {
+  const std::string secret = Write("key", "secret");
+  const std::pair<std::function<void(const std::string&)>, const char*> traps[] = {
+      {[&](const std::string& folder) { fs::create_symlink(secret, folder + "/assets/key"); },
+       "assets/key: is not among"},
+      {[&](const std::string& at) { fs::create_symlink(FolderOf(secret), at + "/assets.extra"); },
+       "assets.extra: is not among"},
+      {[](const std::string& folder) { fs::create_symlink(".", folder + "/assets/loop"); },
+       "cycle"},
+      {[](const std::string& folder) { mkfifo((folder + "/assets/pipe").c_str(), S_IRWXU); },
+       "assets/pipe: is a pipe"}};
+  for (const auto& [plant, cause] : traps) {
+    const std::string source = WriteSavedModel();
+    plant(source);
+    const Model model = Must(LoadModel(source));
+    const std::string out = TestFolder();
+    const Status status = SaveModel(model, model.module, out + "/new");
+    EXPECT_TRUE(absl::StrContains(status.message(), cause)) << status;
+    EXPECT_EQ(Must(ListFolder(out)), Names{});
+    EXPECT_TRUE(SaveModel(model, model.module, source).ok());  // Nothing is copied.
+  }
+}
+
+TEST(SaveModel, CopiesAModelThatIsAllLinks) {
+  const std::string source = WriteSavedModel();
+  const std::string runfiles = TestFolder();
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(source)) {
+    const fs::path link = runfiles / entry.path().lexically_relative(source);
+    if (entry.is_directory()) {
+      fs::create_directory(link);
+    } else {
+      fs::create_symlink(entry.path(), link);
+    }
+  }
+  const Model model = Must(LoadModel(runfiles));
+  const std::string out = JoinPath(TestFolder(), "new");
+  Must(SaveModel(model, model.module, out));
+  fs::remove_all(source);
+  EXPECT_EQ(Must(ReadFile(out + "/assets/words.txt")), "word");
+  EXPECT_TRUE(CheckShardsAreWhole(out + "/variables/variables").ok());
+}
+
+TEST(LoadModel, WaitsOnNoPipeInAFolder) {
+  const std::string folder = TestFolder();
+  ASSERT_EQ(mkfifo((folder + "/saved_model.pb").c_str(), S_IRWXU), 0);
+  ASSERT_EQ(mkfifo((folder + "/checkpoint").c_str(), S_IRWXU), 0);
+  EXPECT_TRUE(FailsWith(LoadModel(folder).status(), StatusCode::kInvalidArgument, "is a pipe"));
+  EXPECT_TRUE(
+      FailsWith(FindCheckpoint(folder).status(), StatusCode::kInvalidArgument, "is a pipe"));
 }
 
 }  // namespace

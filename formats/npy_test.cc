@@ -70,24 +70,5 @@ TEST(Npy, NamesTheFileAndTheCause) {
   }
 }
 
-TEST(Files, AFailedWriteLeavesTheOldContent) {
-  const std::string folder = TestFolder();
-  const std::string path = JoinPath(folder, "kept/file");
-  Must(WriteFileAtomically(path, "old"));
-  const auto write_half = [](int fd) {
-    Must(WriteBytes(fd, "ne"));
-    return Internal("the disk is full");
-  };
-  EXPECT_TRUE(FailsWith(WriteFileAtomically(path, write_half), absl::StatusCode::kInternal, path));
-  const auto fill_half = [](const std::string& fresh) {
-    Must(WriteFileAtomically(JoinPath(fresh, "file"), "new"));
-    return Internal("the disk is full");
-  };
-  EXPECT_FALSE(WriteFolderAtomically(FolderOf(path), fill_half).ok());
-  EXPECT_EQ(Must(ReadFile(path)), "old");
-  EXPECT_EQ(Must(ListFolder(folder)), std::vector<std::string>{"kept"});
-  EXPECT_EQ(Must(ListFolder(FolderOf(path))), std::vector<std::string>{"file"});
-}
-
 }  // namespace
 }  // namespace grapnel

@@ -46,6 +46,16 @@ sh_test(
 )
 
 sh_test(
+    name = "outputs_test",
+    srcs = ["outputs_test.py"],
+    data = [
+        "cli_test.py",
+        "//tools:grapnel",
+    ],
+    env = {"PYTHONDONTWRITEBYTECODE": "1"},
+)
+
+sh_test(
     name = "verdicts_test",
     srcs = ["verdicts_test.py"],
     data = [

@@ -200,7 +200,7 @@ class CommandLineTest(CommandTest):
         for name, start in (("r.html", "<!DOCTYPE"), ("r.md", "| summary"), ("r.csv", "name,op,"), ("r.json", "{")):
             self.grapnel("report", self.model, "--simulate", "-o", self.folder / name)
             self.assertTrue((self.folder / name).read_text().startswith(start), name)
-        self.assert_refused(["report", self.model, "-o", self.model], ".html")
+        self.assert_refused(["report", self.model, "-o", self.folder / "page.txt"], ".html")
         self.assert_refused(["report", self.model, "-o", self.folder / "r.html", "--compare", "h10"], "h100")
 
     def test_passes_and_devices(self):

@@ -7,11 +7,13 @@
 #include "CLI/CLI.hpp"
 #include "absl/cleanup/cleanup.h"
 #include "base/version.h"
+#include "formats/staging.h"
 #include "server/transport.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/display.h"
 #include "tools/cli/export.h"
 #include "tools/cli/in_memory.h"
+#include "tools/cli/overwrites.h"
 #include "tools/cli/run_config_flags.h"
 #include "tools/cli/watchdog.h"
 
@@ -233,6 +235,7 @@ class Parser {
         ApplyRunConfig(command_ == SimulateCommand || flags_.simulate, is_given, flags_));
     if (flags_.max_memory > 0) SetMemoryLimit(flags_.max_memory);
     try {
+      GN_RETURN_IF_ERROR(CheckOutputFlags(flags_, /*writes_model=*/command_ == OptimizeCommand));
       return command_(flags_);
     } catch (const std::bad_alloc&) {
       return ResourceExhausted("out of memory");
@@ -478,6 +481,7 @@ class Parser {
 
 int RunCommandLine(int argc, const char* const* argv) {
   MakeGrpcLogPrintable();
+  CleanUpStagingOnSignals();
   return Parser().Run(argc, argv);
 }
 

@@ -4,8 +4,10 @@
 #include "absl/strings/ascii.h"
 #include "formats/files.h"
 #include "formats/npy.h"
+#include "formats/output_files.h"
 #include "tools/cli/answers.h"
 #include "tools/cli/display.h"
+#include "tools/cli/overwrites.h"
 #include "tools/cli/setup.h"
 
 namespace grapnel {
@@ -37,6 +39,15 @@ StatusOr<StepResult> RunOnce(Cluster& cluster, const GrapplerItem& item) {
   return cluster.Step(nullptr);
 }
 
+Status WriteOutputs(const std::vector<OutputFile>& files, const Flags& flags) {
+  if (files.empty()) return MakeFolders(flags.output);
+  std::vector<std::string> paths;
+  paths.reserve(files.size());
+  for (const OutputFile& file : files) paths.push_back(JoinPath(flags.output, file.name));
+  GN_RETURN_IF_ERROR(CheckSparesInputs(paths, flags));
+  return WriteFilesTogether(flags.output, files);
+}
+
 }  // namespace
 
 StatusOr<Answer> RunCommand(const Flags& flags) {
@@ -49,18 +60,19 @@ StatusOr<Answer> RunCommand(const Flags& flags) {
 
   Answer answer = BeginAnswer(subject.built);
   answer.text += Lines("Ran one step in ", FormatMicros(step->micros), ".\n");
-  if (!flags.output.empty()) GN_RETURN_IF_ERROR(MakeFolders(flags.output));
   Json& outputs = answer.json["outputs"] = Json::array();
   Table table({"output", "value", flags.output.empty() ? "" : "file"});
   std::set<std::string> taken;
+  std::vector<OutputFile> files;
   for (size_t i = 0; i < step->outputs.size(); ++i) {
     const Tensor& value = step->outputs[i];
     if (!value.valid()) continue;
     const std::string& name = subject.built.fetch_labels[i];
     std::string file;
     if (!flags.output.empty() && !IsObject(value.dtype())) {
-      file = AbsolutePath(JoinPath(flags.output, FileNameFor(name, taken)));
-      GN_RETURN_IF_ERROR(WriteNpy(file, value));
+      files.push_back({FileNameFor(name, taken),
+                       [&value](const std::string& path) { return WriteNpy(path, value); }});
+      file = AbsolutePath(JoinPath(flags.output, files.back().name));
     }
     answer.outputs.push_back(value);
     outputs.push_back({{"name", name},
@@ -69,6 +81,7 @@ StatusOr<Answer> RunCommand(const Flags& flags) {
                        {"shape", std::vector(value.shape().begin(), value.shape().end())}});
     table.Add({name, value.ToString(6).substr(0, 200), file});
   }
+  if (!flags.output.empty()) GN_RETURN_IF_ERROR(WriteOutputs(files, flags));
   answer.text += table.ToLines();
   return answer;
 }
