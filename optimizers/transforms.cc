@@ -123,6 +123,10 @@ Status StripUnusedNodes(GrapplerItem& item) {
   });
 }
 
+Status RemoveUnnamedNodes(GrapplerItem& item) {
+  return Edit(item, [](PassRun& run) { return run.OnMainGraph(RemoveUnneededNodes); });
+}
+
 Status RemoveTrainingNodes(GrapplerItem& item) {
   GN_ASSIGN_OR_RETURN(PassSettings settings,
                       PassSettings::Parse("pruning,debug_stripper,dependency"));

@@ -9,6 +9,9 @@ namespace grapnel {
 // then need.
 Status StripUnusedNodes(GrapplerItem& item);
 
+// Removes the nodes that none of the item's names needs.
+Status RemoveUnnamedNodes(GrapplerItem& item);
+
 // Removes checks, printing, gradient markers and identities, other than those that the item names.
 Status RemoveTrainingNodes(GrapplerItem& item);
 
