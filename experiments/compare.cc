@@ -110,6 +110,36 @@ class Magnitudes {
   double largest_ = 0;
 };
 
+// Elements that a nudge moves by about their own size are rounding and nothing else, as the
+// gradient of a bias before a normalization is. A few nudges say little of each, so they share the
+// largest.
+class Residue {
+ public:
+  Residue(const Numbers& numbers, const Sensitivity& sensitivity)
+      : numbers_(numbers), sensitivity_(sensitivity) {
+    int64_t lead = 0;
+    for (int64_t i = 0; i < std::ssize(sensitivity); ++i) {
+      if (Includes(i) && std::isfinite(sensitivity[i])) {
+        reach_ = std::max(reach_, sensitivity[i]);
+        ++lead;
+      } else if (numbers[i] != 0) {
+        --lead;
+      }
+    }
+    is_most_ = lead > 0;
+  }
+
+  double SensitivityOf(int64_t i) const { return is_most_ || Includes(i) ? reach_ : 0; }
+
+ private:
+  bool Includes(int64_t i) const { return 4 * sensitivity_[i] > std::abs(numbers_[i]); }
+
+  const Numbers& numbers_;
+  const Sensitivity& sensitivity_;
+  float reach_ = 0;
+  bool is_most_ = false;
+};
+
 // What storing an updated variable may round away, however right the update is.
 double StorageError(const Observation& seen, const Numbers& numbers, int64_t i) {
   if (!numbers.is_update() || !std::isfinite(numbers.stored(i))) return 0;
@@ -137,6 +167,7 @@ StatusOr<Comparison> CompareNumbers(const Observation& expected, const Observati
                              : want.is_update() ? kLeastScale
                                                 : kResidueScale;
   const double usual_sensitivity = Magnitudes(sensitivity).SmallScale();
+  const Residue residue(want, sensitivity);
   // State carries rounding from step to step, and an optimizer may magnify it without bound.
   const double widest_scale = expected.step > 1 || want.is_update()
                                   ? kInfinity
@@ -149,7 +180,8 @@ StatusOr<Comparison> CompareNumbers(const Observation& expected, const Observati
     if (error <= 0) continue;
     double scale = std::isfinite(want[i]) ? std::max(std::abs(want[i]), small_scale) : small_scale;
     if (!sensitivity.empty()) {
-      const double moved = std::max<double>(sensitivity[i], usual_sensitivity);
+      const double moved =
+          std::max<double>({sensitivity[i], usual_sensitivity, residue.SensitivityOf(i)});
       scale = std::max(scale,
                        std::min(moved * kScalePerSensitivity * tolerance / allowed, widest_scale));
     }

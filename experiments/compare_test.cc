@@ -68,5 +68,17 @@ TEST(CompareTest, ASensitivityExcusesNoMoreThanTheLargestElementWould) {
   EXPECT_EQ(outcome("float32[2]{1000, 3}"), false);
 }
 
+TEST(CompareTest, UpdatesThatAreOnlyRoundingShareTheirSensitivity) {
+  const Tensor start = ParseTensor("float32[4]{0, 0, 0, 0}");
+  const auto outcome = [&](const char* expected, const char* actual) {
+    return Must(Compare({"v", ParseTensor(expected), start}, {"v", ParseTensor(actual), start},
+                        1e-3, {1e-18F, 1e-20F, 1e-21F, 0}))
+        .Outcome();
+  };
+  EXPECT_EQ(outcome("float32[4]{1e-18, 1e-20, 0, 0}", "float32[4]{0, 1e-18, 0, 1e-18}"), true);
+  EXPECT_EQ(outcome("float32[4]{1e-18, 1e-20, 0, 0}", "float32[4]{0, 1e-15, 0, 0}"), false);
+  EXPECT_EQ(outcome("float32[4]{1e-18, 3e-19, 3e-19, 0}", "float32[4]{0, 6e-19, 3e-19, 0}"), false);
+}
+
 }  // namespace
 }  // namespace grapnel

@@ -49,11 +49,12 @@ bool Mentions(const Feed& feed, absl::string_view word) {
 
 bool IsMask(const Feed& feed) {
   const Tensor& value = feed.value;
+  const bool is_real = IsFloating(value.dtype()) || IsInteger(value.dtype());
+  const bool is_named_so = Mentions(feed, "mask") && !Mentions(feed, "masked");
+  if (is_real && value.rank() > 0 && is_named_so) return true;
   if (value.size() <= 1) return false;
-  if (value.dtype() == DType::kBool) return true;
-  if (!IsFloating(value.dtype()) && !IsInteger(value.dtype())) return false;
-  return Mentions(feed, "mask") ||
-         (value.rank() > 1 && All(value, [](double x) { return x == 1; }));
+  return value.dtype() == DType::kBool ||
+         (is_real && value.rank() > 1 && All(value, [](double x) { return x == 1; }));
 }
 
 // Feeds of one shape get different draws, and the same feed of two models gets the same.
@@ -128,10 +129,14 @@ StatusOr<Tensor> Resize(const Tensor& tensor, const Shape& shape) {
       rest /= shape[axis];
       stride *= size;
     }
-    // A repeated row is rotated, so that mixing up two rows shows.
-    if (IsFloating(tensor.dtype())) from = (from + repeats) % tensor.size();
-    CopyElements(tensor.dtype(), tensor.data() + from * bytes, resized.mutable_data() + to * bytes,
-                 1);
+    // Repeats are rotated or scaled, so that mixing up two rows shows.
+    if (tensor.rank() > 1) from = (from + repeats) % tensor.size();
+    char* place = resized.mutable_data() + to * bytes;
+    CopyElements(tensor.dtype(), tensor.data() + from * bytes, place, 1);
+    const double value = IsFloating(tensor.dtype()) ? tensor.DoubleAt(from) : 0;
+    if (value == std::round(value)) continue;
+    const double scaled = value / (1 + static_cast<double>(repeats % 4) / 8);
+    ConvertElements(DType::kDouble, &scaled, tensor.dtype(), place, 1);
   }
   return resized;
 }
@@ -160,15 +165,23 @@ int64_t Longer(int64_t size) {
   return size + (size % kStride == 0 ? kStride : 3);
 }
 
+// The first open axis, even an inner one, as in a decoder's cache. -1 for a lone inner axis.
+int BatchAxis(const Item& item, const Feed& feed) {
+  const std::vector<int> axes = OpenAxes(item, feed);
+  return axes.size() > 1 || (axes.size() == 1 && axes[0] == 0) ? axes[0] : -1;
+}
+
 StatusOr<Tensor> InAnotherBatch(const Item& item, const Feed& feed) {
-  return ResizeOpenAxes(item, feed, [](int axis, int64_t size) {
-    return axis > 0 ? size : size == 3 ? 2 : 3;
+  const int batch = BatchAxis(item, feed);
+  return ResizeOpenAxes(item, feed, [&](int axis, int64_t size) {
+    return axis != batch ? size : size == 3 ? 2 : 3;
   });
 }
 
 StatusOr<Tensor> Lengthened(const Item& item, const Feed& feed) {
-  return ResizeOpenAxes(item, feed,
-                        [](int axis, int64_t size) { return axis > 0 ? Longer(size) : size; });
+  const int batch = BatchAxis(item, feed);
+  return ResizeOpenAxes(
+      item, feed, [&](int axis, int64_t size) { return axis != batch ? Longer(size) : size; });
 }
 
 // Two open dimensions of one input need not be equal.
