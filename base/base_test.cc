@@ -87,7 +87,9 @@ TEST(ThreadPoolTest, StartsNoThreadThatWouldLackACore) {
     CPU_SET(sched_getcpu(), &one_core);
     ASSERT_EQ(sched_setaffinity(0, sizeof(one_core), &one_core), 0);
     EXPECT_EQ(AvailableCores(), 1);
-    ThreadPool(16).Run(64, [](int64_t, int worker) {
+    ThreadPool pool(64);
+    EXPECT_LE(pool.size(), 4);
+    pool.Run(64, [](int64_t, int worker) {
       std::this_thread::yield();
       EXPECT_EQ(worker, 0);
     });

@@ -59,7 +59,8 @@ bool IsCommonFolder(const fs::path& folder) {
   std::error_code error;
   const fs::file_status status = fs::status(folder, error);
   if (error || (status.permissions() & fs::perms::sticky_bit) != fs::perms::none) return true;
-  if (folder == "/" || folder == "/root" || folder.parent_path() == "/home") return true;
+  if (folder == "/" || folder == "/dev" || folder == "/root" || folder.parent_path() == "/home")
+    return true;
   const char* variable = std::getenv("HOME");
   const std::optional<fs::path> home = variable && *variable ? RealPath(variable) : std::nullopt;
   return home && (IsWithin(*home, folder) || folder == *home / "Desktop" ||

@@ -131,7 +131,8 @@ struct ThreadPool::State {
 int AvailableCores() { return std::min(CoresInAffinityMask(), CoresInQuota()); }
 
 ThreadPool::ThreadPool(int threads)
-    : size_(std::max(threads, 1)),
+    // Kernels split their work by this, and many small parts cost more than a few large ones.
+    : size_(std::clamp(threads, 1, kTasksPerThread * CoresInAffinityMask())),
       // A thread without a core of its own would only take turns with the others.
       state_(std::make_unique<State>(std::min(size_, CoresInAffinityMask()))) {
   try {
