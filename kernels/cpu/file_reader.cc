@@ -3,7 +3,6 @@
 #include <fnmatch.h>
 
 #include <algorithm>
-#include <filesystem>
 
 #include "absl/strings/str_split.h"
 #include "base/readable_files.h"
@@ -101,9 +100,7 @@ StatusOr<Paths> FileReader::Match(const std::string& pattern,
 }
 
 Status CheckNoPipeOrDevice(const std::string& path) {
-  std::error_code ignored;
-  GN_REQUIRE(!std::filesystem::is_other(path, ignored), path,
-             ": is a pipe or a device, not a file");
+  GN_REQUIRE(!IsPipeOrDevice(path), path, ": is a pipe or a device, not a file");
   return OkStatus();
 }
 
