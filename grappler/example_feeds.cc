@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/strings/match.h"
 #include "grappler/calls.h"
 #include "grappler/example_values.h"
@@ -20,6 +21,9 @@ constexpr int64_t kLargeBatchSizes[] = {64, 100, 128, 256};
 constexpr int64_t kMaxTrials = 512;
 constexpr int64_t kMaxInferredNodes = 1 << 20;
 constexpr int64_t kMaxGeneratedElements = 1 << 26;
+constexpr int64_t kNodesPerInput = 16;  // Seeding a generator takes as long as inferring these.
+// Many inputs may flow into the same readers, so each of many is followed less far.
+constexpr int64_t kReaderStepsInAll = 1 << 21, kFewestReaderSteps = 32, kMostReaderSteps = 1 << 14;
 
 struct OpenInput {
   std::string name;
@@ -27,7 +31,7 @@ struct OpenInput {
   PartialShape shape;
   bool is_declared;  // The shape needed no guess, but for its batch.
   std::vector<Reader> readers;
-  std::string image_file;
+  absl::string_view image_file;
 };
 
 // The free choices: sizes for all unknown dimensions, and a rank for each input without one.
@@ -81,8 +85,8 @@ bool HasOpenInnerSize(const PartialShape& shape) {
          (shape.rank() > 1 && !std::all_of(shape.dims().begin() + 1, shape.dims().end(), IsKnown));
 }
 
-StatusOr<OpenInput> Examine(const Module& module, const Shapes& shapes,
-                            const MissingInput& missing) {
+OpenInput Examine(const Module& module, const Shapes& shapes, const MissingInput& missing,
+                  int64_t max_steps) {
   const Graph& graph = module.graph;
   OpenInput input{graph.NameOf(missing.value), graph.dtype(missing.value), missing.shape};
   const auto refine = [&input](const PartialShape& hint) {
@@ -92,10 +96,7 @@ StatusOr<OpenInput> Examine(const Module& module, const Shapes& shapes,
   const auto& annotated = graph.node(missing.value.node).attrs["_output_shapes"].shapes();
   if (missing.value.port < annotated.size()) refine(annotated[missing.value.port]);
   input.is_declared = !HasOpenInnerSize(input.shape);
-  if (input.dtype == DType::kString) {
-    GN_ASSIGN_OR_RETURN(input.image_file, ExampleImageFile(module, kImageSizes[0]));
-  }
-  input.readers = FindReaders(module, shapes, missing.value);
+  input.readers = FindReaders(module, shapes, missing.value, max_steps);
   for (const Reader& reader : input.readers) {
     if (reader.sees_same_shape && !input.is_declared) refine(ShapeHint(reader));
   }
@@ -155,11 +156,15 @@ StatusOr<std::vector<ExampleFeed>> Generate(const std::vector<OpenInput>& inputs
 }
 
 // How many of the needed nodes, and of the nodes that they call, have inputs that do not fit.
-int CountShapeErrors(const Module& module, const Shapes& main, const std::vector<bool>& needed) {
+// Adds the latter to `called_nodes`.
+int CountShapeErrors(const Module& module, const Shapes& main, const std::vector<bool>& needed,
+                     int64_t& called_nodes) {
   int errors = 0;
   std::vector<std::pair<const Graph*, const Shapes*>> scopes = {{&module.graph, &main}};
+  absl::flat_hash_set<const Shapes*> seen;
   for (size_t next = 0; next < scopes.size(); ++next) {
     const auto [graph, shapes] = scopes[next];
+    if (next > 0) called_nodes += graph->node_count();
     for (const NodeId id : graph->NodeIds()) {
       if (next == 0 && !needed[id]) continue;
       errors += !shapes->error(id).ok();
@@ -167,7 +172,7 @@ int CountShapeErrors(const Module& module, const Shapes& main, const std::vector
       if (!call) continue;
       for (const Function* function : call->functions) {
         const std::pair scope(&function->body, shapes->callee(id, function->name));
-        if (scope.second && std::ranges::count(scopes, scope) == 0) scopes.emplace_back(scope);
+        if (scope.second && seen.insert(scope.second).second) scopes.emplace_back(scope);
       }
     }
   }
@@ -204,7 +209,7 @@ class ShapeSearch {
     if (has_open_batch) TryBatches(std::nullopt);
     // Inputs that are joined along their first axis need not agree on it.
     for (size_t i = 0; has_open_batch && inputs_.size() > 1 && i < inputs_.size(); ++i) {
-      if (!inputs_[i].shape.is_known()) TryBatches(i);
+      if (!inputs_[i].shape.is_known() && !is_over()) TryBatches(i);
     }
     if (fewest_errors_ > 0 && best_shapes_) MatchOtherOperands(*best_shapes_);
     return best_;
@@ -242,7 +247,7 @@ class ShapeSearch {
   // Gives that rank to each input without one, and then to all of them at once.
   void TryRank(int rank, int64_t inner_size) {
     int open_count = 0;
-    for (size_t i = 0; i < inputs_.size(); ++i) {
+    for (size_t i = 0; i < inputs_.size() && !is_over(); ++i) {
       if (inputs_[i].shape.has_rank()) continue;
       Choice choice{best_.batch, inner_size, best_.ranks};
       choice.ranks[i] = rank;
@@ -252,12 +257,15 @@ class ShapeSearch {
     if (open_count > 1) Try({best_.batch, inner_size, std::vector<int>(inputs_.size(), rank)});
   }
 
+  bool is_over() const {
+    return fewest_errors_ == 0 || trials_ == kMaxTrials || elements_ > kMaxGeneratedElements ||
+           inferred_nodes_ > kMaxInferredNodes;
+  }
+
   void Try(const Choice& choice, int tolerated_errors = INT32_MAX) {
-    if (fewest_errors_ == 0 || trials_ == kMaxTrials || elements_ > kMaxGeneratedElements ||
-        trials_ * module_.graph.node_count() > kMaxInferredNodes) {
-      return;
-    }
+    if (is_over()) return;
     ++trials_;
+    inferred_nodes_ += module_.graph.node_count() + kNodesPerInput * std::ssize(inputs_);
     const auto examples = Generate(inputs_, choice, given_, settings_);
     if (!examples.ok()) return;
     Feeds feeds = given_;
@@ -267,7 +275,7 @@ class ShapeSearch {
     }
     auto shapes = Shapes::Infer(module_, module_.graph, feeds, {.trust_examples = true});
     if (!shapes.ok()) return;
-    if (const int errors = CountShapeErrors(module_, *shapes, needed_);
+    if (const int errors = CountShapeErrors(module_, *shapes, needed_, inferred_nodes_);
         errors < fewest_errors_ && errors <= tolerated_errors) {
       fewest_errors_ = errors;
       best_ = choice;
@@ -284,6 +292,7 @@ class ShapeSearch {
   std::optional<Shapes> best_shapes_;
   int fewest_errors_ = INT32_MAX;
   int64_t trials_ = 0;
+  int64_t inferred_nodes_ = 0;
   int64_t elements_ = 0;
 };
 
@@ -295,9 +304,17 @@ StatusOr<std::vector<ExampleFeed>> MakeExampleFeeds(const Module& module, const 
                                                     const ExampleSettings& settings) {
   if (missing.empty()) return std::vector<ExampleFeed>();
   GN_ASSIGN_OR_RETURN(const Shapes shapes, Shapes::Infer(module, module.graph, {}));
+  const int64_t max_steps =
+      std::clamp(kReaderStepsInAll / std::ssize(missing), kFewestReaderSteps, kMostReaderSteps);
+  std::optional<std::string> image_file;
   std::vector<OpenInput> inputs;
-  for (const MissingInput& input : missing) {
-    GN_ASSIGN_OR_RETURN(inputs.emplace_back(), Examine(module, shapes, input));
+  for (const MissingInput& each : missing) {
+    OpenInput& input = inputs.emplace_back(Examine(module, shapes, each, max_steps));
+    if (input.dtype != DType::kString) continue;
+    if (!image_file) {
+      GN_ASSIGN_OR_RETURN(image_file, ExampleImageFile(module, kImageSizes[0]));
+    }
+    input.image_file = *image_file;
   }
   const Choice choice = ShapeSearch(module, given, inputs, needed, settings).Run();
   return Generate(inputs, choice, given, settings);

@@ -7,10 +7,12 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "formats/files.h"
+#include "graph/inlining_limit.h"
 #include "graph/order.h"
 #include "grappler/convert_input.h"
 #include "grappler/default_fetches.h"
 #include "grappler/example_feeds.h"
+#include "grappler/inlined_size.h"
 #include "grappler/step_setup.h"
 
 namespace grapnel {
@@ -48,8 +50,9 @@ class ItemBuilder {
     GN_RETURN_IF_ERROR(AddFetches());
     GN_RETURN_IF_ERROR(AddGivenInputs());
     GN_RETURN_IF_ERROR(AddGivenShapes());
+    GN_RETURN_IF_ERROR(CheckInlinedSize());
     GN_RETURN_IF_ERROR(AddLoaderSteps());
-    AddSignatureInputs();
+    GN_RETURN_IF_ERROR(AddSignatureInputs());
     AddInputPipeline();
     AddInitializers();
     GN_RETURN_IF_ERROR(AddMissingInputs());
@@ -69,8 +72,9 @@ class ItemBuilder {
 
   // A name of the graph wins over a key of the signature.
   const std::string& Translate(const std::string& name, const SignatureTensors& tensors) const {
+    if (Exists(name)) return name;
     const auto found = std::ranges::find(tensors, name, &SignatureTensor::key);
-    return found == tensors.end() || Exists(name) ? name : found->name;
+    return found == tensors.end() ? name : found->name;
   }
 
   StatusOr<Value> ResolveInput(const std::string& name) const {
@@ -185,6 +189,21 @@ class ItemBuilder {
     return OkStatus();
   }
 
+  // Refuses calls that multiply past what can run, before any analysis follows them.
+  Status CheckInlinedSize() const {
+    if (model_.module.functions.empty()) return OkStatus();
+    const std::vector<bool> needed = Needed();
+    InlinedSizes sizes(model_.module);
+    double nodes = 0;
+    for (const NodeId id : graph_.NodeIds()) {
+      if (needed[id]) nodes += sizes.OfCallees(graph_.node(id)).smallest_branches;
+      GN_REQUIRE(nodes <= kMaxInlinedNodes, graph_.node(id).Describe(),
+                 ": the step's calls hold more than ", kMaxInlinedNodes,
+                 " nodes once they are inlined");
+    }
+    return OkStatus();
+  }
+
   Status AddInitStep(const std::string& name) {
     const StatusOr<NodeId> id = graph_.ResolveNode(name);
     GN_RETURN_IF_ERROR(WithContext(id.status(), "init op '", name, "'"));
@@ -233,20 +252,32 @@ class ItemBuilder {
 
   // A signature may feed a computed tensor, such as a parser's output. That is fed where computing
   // it would take an input that is missing.
-  void AddSignatureInputs() {
+  Status AddSignatureInputs() {
+    std::multimap<NodeId, Value> computed;
     for (const SignatureTensor& input : signature_.inputs) {
       const StatusOr<Value> value = graph_.ResolveValue(input.name);
       if (!value.ok() || given_.contains(*value)) continue;
       signature_shapes_[*value] = input.shape;
-      if (!request_.generate_values || IsPlaceholder(graph_.node(value->node))) continue;
-      const std::vector<bool> above = NeededNodes(graph_, {*value}, {}, Fed());
-      const auto lacks_value = [&](NodeId id) {
-        return above[id] && IsPlaceholder(graph_.node(id));
-      };
-      if (Needed()[value->node] && std::ranges::any_of(graph_.NodeIds(), lacks_value)) {
-        missing_.emplace(*value, input.shape);
+      if (!IsPlaceholder(graph_.node(value->node))) computed.emplace(value->node, *value);
+    }
+    if (!request_.generate_values || computed.empty()) return OkStatus();
+
+    GN_ASSIGN_OR_RETURN(const std::vector<NodeId> order, TopologicalOrder(graph_));
+    const std::vector<bool> needed = Needed();
+    std::vector<bool> lacks_input(graph_.id_limit());
+    const auto lacks = [&](Value value) {
+      return lacks_input[value.node] && !given_.contains(value) && !missing_.contains(value);
+    };
+    for (const NodeId id : order) {
+      const Node& node = graph_.node(id);
+      lacks_input[id] = IsPlaceholder(node) || std::ranges::any_of(node.inputs, lacks) ||
+                        std::ranges::any_of(node.controls, [&](NodeId c) { return lacks({c}); });
+      if (!needed[id] || !lacks_input[id]) continue;
+      for (auto [entry, end] = computed.equal_range(id); entry != end; ++entry) {
+        missing_.emplace(entry->second, signature_shapes_[entry->second]);
       }
     }
+    return OkStatus();
   }
 
   void AddInputPipeline() {

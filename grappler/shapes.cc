@@ -3,16 +3,25 @@
 #include <algorithm>
 #include <map>
 
+#include "absl/container/flat_hash_set.h"
+#include "graph/inlining_limit.h"
 #include "graph/order.h"
 #include "grappler/calls.h"
+#include "grappler/inlined_size.h"
 #include "grappler/value_facts.h"
 
 namespace grapnel {
 namespace {
 
-// Calls are followed this deep, and for this many visits of their nodes.
-constexpr int kMaxCallDepth = 64;
-constexpr int64_t kFreeCalleeVisits = 500'000;
+// How far calls are followed: this deep, and for this many visits of their nodes beyond
+// kCalleeVisitsPerNode for each node that has been seen.
+struct Reach {
+  int depth;
+  int64_t free_visits;
+};
+constexpr Reach kFromMainGraph = {64, 500'000};
+// A pass infers each function by itself too, so that the reaches of nested ones add up.
+constexpr Reach kFromFunction = {8, 2'000};
 constexpr int64_t kCalleeVisitsPerNode = 32;
 
 // A loop that has not settled after this many passes loses its values, and then its shapes.
@@ -124,28 +133,44 @@ Value BackEdgeOf(const Graph& graph, const Node& exit) {
 // The state that a graph shares with the functions that it calls.
 class ShapeInference {
  public:
-  using Assumptions = std::map<NodeId, LoopAssumption>;
+  // What is assumed of the loops of one graph at one call site. It outlasts a pass over an outer
+  // loop; starting afresh in each would take time that is exponential in the nesting.
+  struct Assumptions {
+    Assumptions& Within(NodeId call, int function) {
+      std::unique_ptr<Assumptions>& inner = callees[{call, function}];
+      if (!inner) inner = std::make_unique<Assumptions>();
+      return *inner;
+    }
+
+    std::map<NodeId, LoopAssumption> merges;
+    std::map<NodeId, std::vector<LoopAssumption>> whiles;
+    std::map<std::pair<NodeId, int>, std::unique_ptr<Assumptions>> callees;
+  };
 
   // The graph that is being inferred.
   struct Scope {
     const Graph& graph;
     Shapes& shapes;
+    Assumptions& assumptions;
     absl::Span<const ValueInfo> arguments;
-    Assumptions* assumptions = nullptr;  // Of its loops' Merges. Null where nothing checks them.
+    bool checks_merges = false;  // Whether the assumptions of its loops' Merges will be tested.
   };
 
   ShapeInference(const Module& module, const Graph& graph, Shapes& root)
-      : module_(module), root_(root), active_{&graph} {}
+      : module_(module),
+        root_(root),
+        active_{&graph},
+        reach_(&graph == &module.graph ? kFromMainGraph : kFromFunction),
+        seen_nodes_(graph.node_count()) {}
 
   Status InferGraph(Scope scope) {
     GN_ASSIGN_OR_RETURN(const std::vector<NodeId> order, TopologicalOrder(scope.graph));
     scope.shapes.nodes_.resize(scope.graph.id_limit());
-    Assumptions assumptions;
-    scope.assumptions = &assumptions;
+    scope.checks_merges = true;
     for (int pass = 1;; ++pass) {
       for (NodeId id : order) InferNode(scope, id);
       std::vector<Carried> variables;
-      for (auto& [merge, assumption] : assumptions) {
+      for (auto& [merge, assumption] : scope.assumptions.merges) {
         for (Value input : scope.graph.node(merge).inputs) {
           if (!IsBackEdge(scope.graph, input)) continue;
           variables.push_back(
@@ -170,7 +195,7 @@ class ShapeInference {
       const int64_t index = node.attrs["index"].integer();
       if (index >= 0 && index < scope.arguments.size()) facts.outputs[0] = scope.arguments[index];
     } else if (const std::optional<CallSite> site = FindCallSite(module_, node)) {
-      InferCallSite(node, *site, inputs, facts);
+      InferCallSite(scope, id, *site, inputs, facts);
     } else {
       InferOp(scope, node, inputs, facts);
     }
@@ -236,8 +261,8 @@ class ShapeInference {
         merged = merged ? Either(*merged, scope.shapes.info(input)) : scope.shapes.info(input);
       }
     }
-    if (!merged || (is_loop && !scope.assumptions)) return {};
-    return is_loop ? (*scope.assumptions)[id].Apply(*merged) : *merged;
+    if (!merged || (is_loop && !scope.checks_merges)) return {};
+    return is_loop ? scope.assumptions.merges[id].Apply(*merged) : *merged;
   }
 
   void InferOp(const Scope& scope, const Node& node, Inputs inputs, Shapes::NodeFacts& facts) {
@@ -275,31 +300,35 @@ class ShapeInference {
     if (root_.options_.evaluator) EvaluateIfSmall(context, *root_.options_.evaluator);
   }
 
-  void InferCallSite(const Node& node, const CallSite& site, Inputs inputs,
+  void InferCallSite(const Scope& scope, NodeId id, const CallSite& site, Inputs inputs,
                      Shapes::NodeFacts& facts) {
     std::vector<ValueInfo> arguments;
     for (const ValueInfo* input : inputs.subspan(site.first_argument())) {
       arguments.push_back(*input);
     }
-    if (site.kind == CallSite::Kind::kLoop) return InferLoop(site, arguments, facts);
-    std::vector<const Function*> functions = site.functions;
+    if (site.kind == CallSite::Kind::kLoop) return InferLoop(scope, id, site, arguments, facts);
+    const auto call = [&](int function) {
+      return Call(*site.functions[function], arguments, scope.assumptions.Within(id, function),
+                  facts);
+    };
+    const int count = static_cast<int>(site.functions.size());
+    std::optional<int> taken;
     if (site.kind == CallSite::Kind::kBranch) {
-      if (const auto taken = TakenBranch(node, *inputs[0], static_cast<int>(functions.size()))) {
-        functions = {site.functions[*taken]};
-      }
+      taken = TakenBranch(scope.graph.node(id), *inputs[0], count);
     }
-    facts.outputs = Call(*functions[0], arguments, facts);
-    for (size_t branch = 1; branch < functions.size(); ++branch) {
-      const std::vector<ValueInfo> results = Call(*functions[branch], arguments, facts);
+    facts.outputs = call(taken.value_or(0));
+    for (int branch = 1; !taken && branch < count; ++branch) {
+      const std::vector<ValueInfo> results = call(branch);
       for (size_t i = 0; i < results.size(); ++i) {
         facts.outputs[i] = Either(facts.outputs[i], results[i]);
       }
     }
   }
 
-  void InferLoop(const CallSite& site, const std::vector<ValueInfo>& entering,
-                 Shapes::NodeFacts& facts) {
-    std::vector<LoopAssumption> assumptions(entering.size());
+  void InferLoop(const Scope& scope, NodeId id, const CallSite& site,
+                 const std::vector<ValueInfo>& entering, Shapes::NodeFacts& facts) {
+    std::vector<LoopAssumption>& assumptions = scope.assumptions.whiles[id];
+    assumptions.resize(entering.size());
     for (int pass = 1;; ++pass) {
       std::vector<ValueInfo> assumed;
       for (size_t i = 0; i < entering.size(); ++i) {
@@ -307,13 +336,14 @@ class ShapeInference {
         NameUnknowns(assumed.emplace_back(facts.outputs[i]));
       }
       facts.callees.clear();
-      const std::vector<ValueInfo> next = Call(*site.functions[1], assumed, facts);
+      const std::vector<ValueInfo> next =
+          Call(*site.functions[1], assumed, scope.assumptions.Within(id, 1), facts);
       std::vector<Carried> variables;
       for (size_t i = 0; i < next.size(); ++i) {
         variables.push_back({&assumptions[i], &assumed[i], &next[i]});
       }
       if (!Weaken(variables, pass)) {
-        Call(*site.functions[0], assumed, facts);
+        Call(*site.functions[0], assumed, scope.assumptions.Within(id, 0), facts);
         for (size_t i = 0; root_.options_.trust_examples && i < next.size(); ++i) {
           AssumeUniformList(next[i], facts.outputs[i]);
         }
@@ -324,15 +354,15 @@ class ShapeInference {
 
   // The function's results, which are unknown where the call is not followed.
   std::vector<ValueInfo> Call(const Function& function, absl::Span<const ValueInfo> arguments,
-                              Shapes::NodeFacts& caller) {
+                              Assumptions& assumptions, Shapes::NodeFacts& caller) {
     std::vector<ValueInfo> results(function.results.size());
-    if (active_.size() > kMaxCallDepth ||
+    if (active_.size() > reach_.depth ||
         std::count(active_.begin(), active_.end(), &function.body) || !Afford(function)) {
       return results;
     }
     auto shapes = std::make_shared<Shapes>();
     active_.push_back(&function.body);
-    const Status status = InferGraph({function.body, *shapes, arguments});
+    const Status status = InferGraph({function.body, *shapes, assumptions, arguments});
     active_.pop_back();
     if (!status.ok()) {
       caller.error = WithContext(status, "function '", function.name, "'");
@@ -346,13 +376,16 @@ class ShapeInference {
   }
 
   bool Afford(const Function& function) {
+    if (seen_.insert(&function).second) seen_nodes_ += function.body.node_count();
     visits_ += function.body.node_count() + 1;
-    if (visits_ <= kFreeCalleeVisits) return true;
-    if (module_nodes_ == 0) {
-      module_nodes_ = module_.graph.node_count();
-      for (const auto& [name, each] : module_.functions) module_nodes_ += each->body.node_count();
+    const int64_t unpaid_visits = visits_ - kCalleeVisitsPerNode * seen_nodes_;
+    if (unpaid_visits <= kFromFunction.free_visits) return true;
+    if (unpaid_visits > reach_.free_visits) return false;
+    // The free visits would be spent in vain on a graph that is too large to run.
+    if (!fits_inlined_) {
+      fits_inlined_ = InlinedSizes(module_).Of(*active_[0]).all_branches <= kMaxInlinedNodes;
     }
-    return visits_ <= kFreeCalleeVisits + kCalleeVisitsPerNode * module_nodes_;
+    return *fits_inlined_;
   }
 
   // Takes back what a feed or an assignment may break, and names what is left unknown.
@@ -396,8 +429,11 @@ class ShapeInference {
   const Module& module_;
   Shapes& root_;
   std::vector<const Graph*> active_;
+  const Reach reach_;
+  absl::flat_hash_set<const Function*> seen_;
+  int64_t seen_nodes_;
   int64_t visits_ = 0;
-  int64_t module_nodes_ = 0;
+  std::optional<bool> fits_inlined_;
 };
 
 StatusOr<Shapes> Shapes::Infer(const GrapplerItem& item, const ShapeOptions& options) {
@@ -419,14 +455,16 @@ StatusOr<Shapes> Shapes::Infer(const Module& module, const Graph& graph, const F
     GN_ASSIGN_OR_RETURN(const Value value, graph.ResolveValue(feed.name));
     shapes.feeds_.try_emplace(value, feed.value);
   }
-  GN_RETURN_IF_ERROR(
-      ShapeInference(module, graph, shapes).InferGraph({graph, shapes, options.arguments}));
+  ShapeInference::Assumptions assumptions;
+  GN_RETURN_IF_ERROR(ShapeInference(module, graph, shapes)
+                         .InferGraph({graph, shapes, assumptions, options.arguments}));
   return shapes;
 }
 
 void Shapes::Update(const Module& module, const Graph& graph, NodeId id) {
   if (nodes_.size() < graph.id_limit()) nodes_.resize(graph.id_limit());
-  ShapeInference(module, graph, *this).InferNode({graph, *this}, id);
+  ShapeInference::Assumptions assumptions;
+  ShapeInference(module, graph, *this).InferNode({graph, *this, assumptions}, id);
 }
 
 void Shapes::Refine(Value value, const ValueInfo& known) {

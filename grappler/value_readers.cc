@@ -9,8 +9,6 @@
 namespace grapnel {
 namespace {
 
-constexpr size_t kMaxReaders = 2048;
-
 // These pass the elements of input 0 on.
 constexpr absl::string_view kKeepShape[] = {
     "Identity", "Cast", "StopGradient", "Snapshot", "Enter", "Switch", "PlaceholderWithDefault"};
@@ -31,7 +29,8 @@ struct Position {
   bool has_same_shape;
 };
 
-void AddSuccessors(const Module& module, const Position& at, Use use, std::vector<Position>& out) {
+void AddSuccessors(const Module& module, const Position& at, Use use, int64_t& steps_left,
+                   std::vector<Position>& out) {
   const Node& node = at.graph->node(use.node);
   if (const std::optional<CallSite> call = FindCallSite(module, node)) {
     const int argument = use.index - call->first_argument();
@@ -46,7 +45,7 @@ void AddSuccessors(const Module& module, const Position& at, Use use, std::vecto
   }
   const bool keeps_shape = use.index == 0 && std::ranges::count(kKeepShape, node.op);
   if (!keeps_shape && !MovesElements(node, use.index)) return;
-  for (int port = 0; port < node.outputs.size(); ++port) {
+  for (int port = 0; port < node.outputs.size() && steps_left-- > 0; ++port) {
     out.push_back({at.graph, at.shapes, {use.node, port}, at.has_same_shape && keeps_shape});
   }
 }
@@ -58,18 +57,20 @@ const ValueInfo& Reader::info(int index) const {
   return shapes && index < node->inputs.size() ? shapes->info(node->inputs[index]) : *kUnknown;
 }
 
-std::vector<Reader> FindReaders(const Module& module, const Shapes& shapes, Value value) {
+std::vector<Reader> FindReaders(const Module& module, const Shapes& shapes, Value value,
+                                int64_t max_steps) {
   std::vector<Reader> readers;
   std::vector<Position> positions = {{&module.graph, &shapes, value, true}};
   std::set<std::pair<const Graph*, Value>> seen;
-  for (size_t next = 0; next < positions.size() && readers.size() < kMaxReaders; ++next) {
+  for (size_t next = 0; next < positions.size() && max_steps > 0; ++next) {
     const Position at = positions[next];
     if (!seen.emplace(at.graph, at.value).second) continue;
     for (const Use use : at.graph->uses(at.value.node)) {
+      if (--max_steps < 0) break;
       const Node& node = at.graph->node(use.node);
       if (node.inputs[use.index] != at.value || !node.spec) continue;
       readers.push_back({at.graph, at.shapes, &node, use.index, at.has_same_shape});
-      AddSuccessors(module, at, use, positions);
+      AddSuccessors(module, at, use, max_steps, positions);
     }
   }
   return readers;

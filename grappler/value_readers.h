@@ -20,7 +20,8 @@ struct Reader {
 };
 
 // The nearest readers of a value of the main graph, and theirs in turn where they only move or
-// convert its elements, into functions too.
-std::vector<Reader> FindReaders(const Module& module, const Shapes& shapes, Value value);
+// convert its elements, into functions too. It looks at no more than `max_steps` edges and outputs.
+std::vector<Reader> FindReaders(const Module& module, const Shapes& shapes, Value value,
+                                int64_t max_steps);
 
 }  // namespace grapnel

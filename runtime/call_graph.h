@@ -4,6 +4,7 @@
 #include <map>
 #include <vector>
 
+#include "graph/inlining_limit.h"
 #include "graph/module.h"
 
 namespace grapnel {
@@ -15,7 +16,6 @@ bool ForwardsInputs(const Node& node);
 class CallGraph {
  public:
   static constexpr int kMaxNesting = 200;
-  static constexpr int64_t kMaxInlinedNodes = 5'000'000;
 
   struct Facts {
     const Function* function = nullptr;

@@ -146,8 +146,8 @@ Status Lowerer::LowerStep() {
       inlined_nodes += (*facts)->inlined_nodes;
     }
   }
-  GN_REQUIRE(inlined_nodes <= CallGraph::kMaxInlinedNodes, "the step's calls hold more than ",
-             CallGraph::kMaxInlinedNodes, " nodes once they are inlined");
+  GN_REQUIRE(inlined_nodes <= kMaxInlinedNodes, "the step's calls hold more than ",
+             kMaxInlinedNodes, " nodes once they are inlined");
   builder_.program().operations.reserve(feeds.size() + order.size() + fetches.size());
   GN_RETURN_IF_ERROR(LowerNodes(instance, order));
   for (size_t i = 0; i < fetches.size(); ++i) {

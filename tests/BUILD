@@ -76,6 +76,16 @@ sh_test(
 )
 
 sh_test(
+    name = "limits_test",
+    srcs = ["limits_test.py"],
+    data = [
+        "cli_test.py",
+        "//tools:grapnel",
+    ],
+    env = {"PYTHONDONTWRITEBYTECODE": "1"},
+)
+
+sh_test(
     name = "serve_test",
     srcs = ["serve_test.py"],
     data = [

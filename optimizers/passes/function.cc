@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "absl/container/flat_hash_set.h"
+#include "graph/inlining_limit.h"
 #include "graph/order.h"
+#include "grappler/inlined_size.h"
 #include "optimizers/passes/editing.h"
 #include "optimizers/passes/passes.h"
 
@@ -46,6 +48,10 @@ class Inliner {
       spare_nodes_ += kGrowthFactor * function->body.node_count();
     }
     spare_nodes_ += kGrowthFactor * run.module().graph.node_count();
+    // Past that limit, any number of copies would leave the graph too large to run.
+    if (InlinedSizes(run.module()).Of(run.module().graph).all_branches <= kMaxInlinedNodes) {
+      spare_nodes_ += kFreeNodes;
+    }
   }
 
   Status InlineAll(Scope& scope) {
@@ -197,7 +203,7 @@ class Inliner {
 
   PassRun& run_;
   absl::flat_hash_set<std::string> finite_;
-  int64_t spare_nodes_ = kFreeNodes;
+  int64_t spare_nodes_ = 0;
 };
 
 }  // namespace
