@@ -1,6 +1,6 @@
 #include "optimizers/effects.h"
 
-#include "absl/container/flat_hash_set.h"
+#include "optimizers/waits.h"
 
 namespace grapnel {
 namespace {
@@ -34,6 +34,10 @@ Effects::Effects(const Module& module) {
       if (traits & ~by_function_[caller]) changed.push_back(caller);
       by_function_[caller] |= traits;
     }
+  }
+  // Malformed loops fail wherever they are rewritten or run.
+  for (const NodeRef node : FindPollingNodes(module).value_or(std::set<NodeRef>())) {
+    polling_.insert(node.node().name);
   }
 }
 

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "graph/module.h"
 
 namespace grapnel {
@@ -18,9 +19,14 @@ class Effects {
   bool Writes(const Node& node) const {
     return Of(node) & (kWritesState | kBlocking | kWritesFiles);
   }
+  // Whether the node decides or runs a loop that may go on until another step writes something.
+  bool Polls(const Node& node) const {
+    return node.Has(kControlFlow | kCallsFunction) && polling_.contains(node.name);
+  }
 
  private:
   absl::flat_hash_map<std::string, uint32_t> by_function_;
+  absl::flat_hash_set<std::string> polling_;  // By name, since a function is edited in a copy.
 };
 
 // The functions that the main graph can come to call, each after one of its callers.

@@ -82,7 +82,8 @@ void Guards::FindOrderedNodes(absl::Span<const NodeId> order) {
     const bool reads_state =
         reads_variable || ((scope_->effects().Of(node) & kReadsState) && !node.inputs.empty());
     NodeGuards& own = nodes_[id];
-    own.is_ordered = scope_->effects().Writes(node) || (reads_state && precedes_write[id]);
+    own.is_ordered = scope_->effects().Writes(node) || scope_->effects().Polls(node) ||
+                     (reads_state && precedes_write[id]);
     own.is_barrier = own.is_ordered || scope_->ReadsReference(id) ||
                      node.Has(kStateful | kControlFlow | kCallsFunction | kInputPipeline);
     if (own.is_ordered) ordered.push_back(id);

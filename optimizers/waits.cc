@@ -1,6 +1,7 @@
 #include "optimizers/waits.h"
 
 #include <algorithm>
+#include <array>
 #include <map>
 
 #include "absl/container/flat_hash_set.h"
@@ -58,22 +59,29 @@ class WaitFinder {
   WaitFinder(const Module& module, const std::vector<bool>& needed)
       : module_(module), needed_(needed) {}
 
-  StatusOr<Waits> Find() && {
+  Status AddGraphs() {
     GN_RETURN_IF_ERROR(AddGraph(module_.graph));
     for (const Function* function : FunctionsCalledBy(module_, needed_)) {
       GN_RETURN_IF_ERROR(AddGraph(function->body));
     }
-    Waits waits;
+    return OkStatus();
+  }
+
+  std::set<NodeRef> NodesInLoops() const {
     std::vector<NodeRef> looped;
     for (const auto& [node, frame] : outer_frames_) looped.push_back(node);
+    entered_.clear();
     for (const NodeRef loop : while_loops_) AddCalleesNodes(loop, looped);
-    waits.in_loop = Spread(std::move(looped), &WaitFinder::AddCalleesNodes);
+    return Spread(std::move(looped), &WaitFinder::AddCalleesNodes);
+  }
 
-    std::vector<NodeRef> waiting = PollingLoops(waits.in_loop);
-    waiting.insert(waiting.end(), blocking_.begin(), blocking_.end());
-    waits.after_wait = Spread(NodesRightAfter(Spread(std::move(waiting), &WaitFinder::AddCallers)),
-                              &WaitFinder::AddLaterNodes);
-    return waits;
+  std::set<NodeRef> PollingNodes(const std::set<NodeRef>& in_loop) const {
+    return Spread(PollingLoops(in_loop), &WaitFinder::AddCallers);
+  }
+
+  std::set<NodeRef> NodesAfterWaits(std::set<NodeRef> polling) const {
+    polling.merge(Spread(blocking_, &WaitFinder::AddCallers));
+    return Spread(NodesRightAfter(polling), &WaitFinder::AddLaterNodes);
   }
 
  private:
@@ -281,7 +289,33 @@ class WaitFinder {
 }  // namespace
 
 StatusOr<Waits> Waits::Analyze(const Module& module, const std::vector<bool>& needed) {
-  return WaitFinder(module, needed).Find();
+  WaitFinder finder(module, needed);
+  GN_RETURN_IF_ERROR(finder.AddGraphs());
+  Waits waits{.in_loop = finder.NodesInLoops()};
+  waits.after_wait = finder.NodesAfterWaits(finder.PollingNodes(waits.in_loop));
+  return waits;
+}
+
+StatusOr<std::set<NodeRef>> FindPollingNodes(const Module& module) {
+  // Every pass asks, and most graphs have no loop or no state.
+  bool has_loop = false;
+  bool has_state = false;
+  const auto scan = [&](const Graph& graph) {
+    for (NodeId id = 0; id < graph.id_limit(); ++id) {
+      if (!graph.Contains(id)) continue;
+      const Node& node = graph.node(id);
+      has_loop |=
+          node.Has(kControlFlow | kCallsFunction) && (IsEnter(node) || node.op.ends_with("While"));
+      has_state |= node.Has(kReadsState) && ReadsSharedState(graph, node);
+    }
+  };
+  scan(module.graph);
+  for (const auto& [name, function] : module.functions) scan(function->body);
+  if (!has_loop || !has_state) return std::set<NodeRef>();
+  const std::vector<bool> all(module.graph.id_limit(), true);
+  WaitFinder finder(module, all);
+  GN_RETURN_IF_ERROR(finder.AddGraphs());
+  return finder.PollingNodes(finder.NodesInLoops());
 }
 
 }  // namespace grapnel

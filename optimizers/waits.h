@@ -19,4 +19,7 @@ struct Waits {
   std::set<NodeRef> after_wait;  // With all of a loop that waits.
 };
 
+// The While and LoopCond nodes of all loops that poll, and the calls that lead to them.
+StatusOr<std::set<NodeRef>> FindPollingNodes(const Module& module);
+
 }  // namespace grapnel

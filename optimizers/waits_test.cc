@@ -95,6 +95,15 @@ TEST(Waits, APolledVariableIsNoConstantNorIsOneReadAfterIt) {
   }
 }
 
+TEST(Waits, ThePassesKeepAPollThatIsOnlyWaitedFor) {
+  for (const std::string& loop : Loops("result = ReadVariableOp(hb, ^s, dtype=float32)")) {
+    GrapplerItem item = ParseItem(kState + loop + "y = ReadVariableOp(w, ^loop, dtype=float32)");
+    Must(Optimize(item, PassSettings::Default(), TestContext()));
+    const Graph& graph = item.module.graph;
+    EXPECT_EQ(CountOps(graph, "While") + CountOps(graph, "LoopCond"), 1) << loop;
+  }
+}
+
 TEST(Waits, AMatMulOfNothingThatTheLoopCarriesIsAPoll) {
   for (const std::string& loop : Loops(R"(
       flags = ReadVariableOp(hw, ^s, dtype=float32)
