@@ -3,6 +3,7 @@
 #include <fnmatch.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <cstdlib>
 #include <filesystem>
 #include <optional>
@@ -36,11 +37,10 @@ std::optional<fs::path> RealPath(const fs::path& path) {
     if (part.empty() || part == ".") continue;
     real = part == ".." ? real.parent_path() : real / part;
     const fs::path target = fs::read_symlink(real, error);
-    // Any other failure could hide a link.
-    if (error == std::errc::invalid_argument || error == std::errc::no_such_file_or_directory ||
-        error == std::errc::not_a_directory || error == std::errc::permission_denied) {
-      continue;
-    }
+    // Any other failure could hide a link. By number, since a process that has loaded TensorFlow
+    // has two generic error categories, which compare unequal.
+    const int code = error.value();
+    if (code == EINVAL || code == ENOENT || code == ENOTDIR || code == EACCES) continue;
     if (error || ++links > kMaxLinks) return std::nullopt;
     real = real.parent_path();
     push_parts(target);

@@ -54,9 +54,9 @@ Status WriteTo(const std::string& file, int flags, const std::string& shown,
 Status FileError(const std::error_code& error, absl::string_view action, const std::string& path) {
   if (!error) return OkStatus();
   ErrorMaker make = InvalidArgument;
-  if (error == std::errc::no_such_file_or_directory) make = NotFound;
-  if (error == std::errc::permission_denied) make = PermissionDenied;
-  if (error == std::errc::no_space_on_device || error == std::errc::not_enough_memory) {
+  if (error.value() == ENOENT) make = NotFound;
+  if (error.value() == EACCES) make = PermissionDenied;
+  if (error.value() == ENOSPC || error.value() == ENOMEM) {
     make = ResourceExhausted;
   }
   return make(path, ": cannot ", action, ": ", error.message());
