@@ -91,7 +91,7 @@ Status ReadList(const TensorProto& stored, Tensor& tensor) {
 Status ReadStringList(const TensorProto& stored, Tensor& tensor) {
   const int given = stored.string_val_size();
   GN_RETURN_IF_ERROR(CheckValueCount(given, tensor));
-  if (given == 0) return OkStatus();
+  if (given == 0 || tensor.size() == 0) return OkStatus();
   std::copy_n(stored.string_val().begin(), given, tensor.mutable_data<std::string>());
   return FillStrings(tensor, given, stored.string_val(given - 1));
 }

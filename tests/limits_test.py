@@ -105,6 +105,9 @@ class MemoryTest(cli_test.CommandTest):
     def test_constants_count_together(self):
         self.assert_bounded(*(text(f"c{i}", "a" * 1000, 10000) for i in range(100)))
 
+    def test_an_empty_constant_may_still_name_a_value(self):
+        self.assertEqual(self.answer("run", self.graph(text("y", "a", 0)), "--fetch", "y")["outputs"][0]["shape"], [0])
+
     def test_folding_is_bounded(self):
         self.assert_bounded(text("a", "a" * 100000), ints("many", 10000), op("y", "Fill", "many", "a", T=S))
 
@@ -175,6 +178,11 @@ class TimeoutTest(cli_test.CommandTest):
             with self.subTest(nodes[-1][:40]):
                 words = ["run", self.graph(*nodes), "--timeout", 0.5, "--passes", "none"]
                 self.assert_refused(words, "'y'", "timed out", status=3)
+
+    def test_the_command_ends_work_that_cannot_be_cancelled(self):
+        pattern = "(1|11|111)*" + "(1?){1000}" * 20 + "2"
+        model = self.graph(*doublings(24), op("y", "StaticRegexFullMatch", "s24", pattern=f's: "{pattern}"'))
+        self.assert_refused(["run", model, "--timeout", 0.5], "timed out after 0.5 s", status=3)
 
     def test_an_initializer_gets_no_more_than_the_flag(self):
         shape = (1, 1, 1, 1000000)
