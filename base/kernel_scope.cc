@@ -52,7 +52,8 @@ void KernelScope::CountLater(ChargedBuffer& buffer) {
   static std::mutex mutex;  // Shared, since a scope is made for every kernel and few come here.
   const Entry uncounted(nullptr);
   const std::lock_guard lock(mutex);
-  changed_.push_back(&buffer);
+  if (!changed_) changed_ = std::make_unique<std::vector<ChargedBuffer*>>();
+  changed_->push_back(&buffer);
   buffer.Ref();
 }
 
@@ -65,19 +66,20 @@ void KernelScope::ThrowIfCancelled() const {
   if (Status status = cancellation_->Check(); !status.ok()) throw KernelStopped{std::move(status)};
 }
 
-Status KernelScope::Settle(absl::Span<const Tensor> outputs) {
+Status KernelScope::Close(absl::Span<const Tensor> outputs) {
   ReleaseMemory(ReservedFor(held_bytes_.exchange(0, std::memory_order_relaxed)));
   Status status;
   for (const Tensor& output : outputs) {
     ChargedBuffer* buffer = StringBufferOf(output);
     if (buffer && buffer->is_unique()) status.Update(buffer->Recount());
   }
-  for (ChargedBuffer* buffer : changed_) {
+  if (!changed_) return status;
+  for (ChargedBuffer* buffer : *changed_) {
     // One that nothing else holds was scratch.
     if (!buffer->is_unique()) status.Update(buffer->Recount());
     buffer->Unref();
   }
-  changed_.clear();
+  changed_.reset();
   return status;
 }
 

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <utility>
 #include <vector>
 
@@ -53,12 +54,10 @@ class KernelScope {
 
   static KernelScope* Current() { return current_; }
 
-  // Must be called once every thread has left, after a failure too. `outputs` may have been written
-  // in place. Fails where what the kernel leaves behind is over the limit.
-  Status Close(absl::Span<const Tensor> outputs) {
-    if (held_bytes_.load(std::memory_order_relaxed) == 0 && changed_.empty()) return OkStatus();
-    return Settle(outputs);
-  }
+  bool is_empty() const { return held_bytes_.load(std::memory_order_relaxed) == 0 && !changed_; }
+  // Unless it is empty, must be called once every thread has left, after a failure too. `outputs`
+  // may have been written in place. Fails where what the kernel leaves behind is over the limit.
+  Status Close(absl::Span<const Tensor> outputs);
 
   // For `new` and `delete`.
   void Acquire(size_t bytes);
@@ -68,13 +67,11 @@ class KernelScope {
   void ThrowIfCancelled() const;
 
  private:
-  Status Settle(absl::Span<const Tensor> outputs);
-
   static constinit inline thread_local KernelScope* current_ = nullptr;
 
   const Cancellation* cancellation_;
   std::atomic<int64_t> held_bytes_ = 0;  // Negative where the kernel has freed older memory.
-  std::vector<ChargedBuffer*> changed_;
+  std::unique_ptr<std::vector<ChargedBuffer*>> changed_;  // Most kernels never need it.
 };
 
 // Counts the characters of a string tensor that the caller has just written, and alone may write.

@@ -83,13 +83,23 @@ Status ImpossibleTensor(DType dtype, DimSpan shape) {
 
 // Out of line, so that the usual case is small enough to inline into every move of a tensor.
 [[gnu::noinline]] void AssignOtherRank(DimSpan from, Shape& to) {
+  if (to.empty() && from.size() <= to.capacity()) {
+    for (const int64_t dim : from) to.push_back(dim);
+    return;
+  }
   const KernelScope::Entry uncounted(nullptr);  // Moving a tensor must not throw.
   to = Shape(from.begin(), from.end());
 }
 
 std::string ElementText(const Tensor& tensor, int64_t i) {
   const DType dtype = tensor.dtype();
-  if (dtype == DType::kString) return Str("'", absl::CEscape(tensor.data<std::string>()[i]), "'");
+  if (dtype == DType::kString) {
+    constexpr size_t kMaxShown =
+        4096;  // Escaping all of a huge one would take many times its size.
+    const absl::string_view text = tensor.data<std::string>()[i];
+    return Str("'", absl::CEscape(text.substr(0, kMaxShown)),
+               text.size() > kMaxShown ? "'..." : "'");
+  }
   if (IsObject(dtype)) {
     const ObjectPtr& object = tensor.data<ObjectPtr>()[i];
     return Str(object ? object->kind() : "nothing");

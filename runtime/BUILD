@@ -6,6 +6,7 @@ KERNEL_INTERFACE = [
     "kernel_evaluator.cc",
     "kernel_registry.cc",
     "resources.cc",
+    "run_kernel.cc",
 ]
 
 KERNEL_HEADERS = [

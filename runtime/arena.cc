@@ -4,6 +4,8 @@
 #include <bit>
 #include <utility>
 
+#include "base/kernel_scope.h"
+
 namespace grapnel {
 namespace {
 
@@ -114,6 +116,7 @@ Arena::Block* Arena::Refill(int size_class, size_t bytes) {
     // It is too small for its class, so it will be kept in the one below.
     if (bytes < CapacityOf(size_class)) --size_class;
   }
+  const KernelScope::Entry uncounted(nullptr);  // A refusal now would lose `memory`.
   return memory ? new Block(memory, size_class, inbox_) : nullptr;
 }
 

@@ -21,28 +21,26 @@ Status CatchOutOfMemory(const Body& body) {
   }
 }
 
+// RunKernel's rare paths, out of line because a small kernel would notice their code. The second is
+// called while an exception is being handled.
+[[gnu::cold]] Status FinishKernel(const Status& computed, KernelScope& scope,
+                                  KernelContext& context);
+[[gnu::cold]] Status FinishThrowingKernel(KernelScope& scope, KernelContext& context);
+
 // Runs a kernel within the memory limit and its step's time, and checks that it sets every output.
-inline Status RunKernel(const Kernel& kernel, KernelContext& context) {
+[[gnu::always_inline]] inline Status RunKernel(const Kernel& kernel, KernelContext& context) {
   KernelScope scope(context.step().cancellation);
-  Status computed = CatchOutOfMemory([&]() -> Status {
-    try {
-      const KernelScope::Entry entry(&scope);
-      return kernel.Compute(context);
-    } catch (const KernelStopped& stopped) {
-      return stopped.status;
-    }
-  });
-  const size_t outputs = context.num_outputs();
-  Status closed = scope.Close({outputs ? &context.output(0) : nullptr, outputs});
-  if (!computed.ok() || !closed.ok()) [[unlikely]] {
-    return computed.ok() ? closed : computed;
+  try {
+    const KernelScope::Entry entry(&scope);
+    const Status computed = kernel.Compute(context);
+    bool is_plain = computed.ok() && scope.is_empty();
+    for (int i = 0; i < context.num_outputs(); ++i) is_plain &= context.output(i).valid();
+    if (is_plain) return OkStatus();
+    const KernelScope::Entry outside(nullptr);
+    return FinishKernel(computed, scope, context);
+  } catch (...) {
+    return FinishThrowingKernel(scope, context);
   }
-  for (int i = 0; i < context.num_outputs(); ++i) {
-    if (!context.output(i).valid()) [[unlikely]] {
-      return Internal("the kernel did not set output ", int{i});
-    }
-  }
-  return OkStatus();
 }
 
 }  // namespace grapnel
