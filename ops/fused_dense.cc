@@ -51,7 +51,8 @@ void RegisterNativeOps(OpRegistry& ops) {
       "(input: T, weights: T, bias: num_biases*T, residual: num_residuals*T) -> (output: T)";
   const std::string epilogue =
       "num_biases: int = 0; num_residuals: int = 0; activation: string = ''; alpha: float = 0; ";
-  ops.Add({kNativeConv2D, signature, epilogue + kConv2DAttrs, kNative, Conv2DShape, ConvWork});
+  ops.Add({kNativeConv2D, signature, epilogue + "allow_winograd: bool = false; " + kConv2DAttrs,
+           kNative, Conv2DShape, ConvWork});
   ops.Add({kNativeDepthwise, signature, epilogue + kConv2DAttrs, kNative, DepthwiseShape,
            DepthwiseWork});
   ops.Add({kNativeMatMul, signature,

@@ -3,7 +3,8 @@
 //
 // `bias` and `residual` are lists of at most one tensor. The bias is a vector with an element for
 // each output channel or column; the residual has the output's shape. `activation` is "" or one of
-// the names below, and `alpha` is LeakyRelu's slope. Convolutions are NHWC.
+// the names below, and `alpha` is LeakyRelu's slope. Convolutions are NHWC. With `allow_winograd`,
+// one may run by Winograd's algorithm where its filter and its input suit that.
 #pragma once
 
 namespace grapnel {

@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "optimizers/exposure.h"
 #include "optimizers/guards.h"
 
 namespace grapnel {
@@ -14,6 +15,8 @@ class GraphFacts {
   const Graph& graph() const { return scope.graph(); }
   // Whether rules may look at the node's inputs, and replace it.
   bool IsOpen(NodeId id) const { return !scope.IsFed(id) && !guards.IsBarrier(id); }
+
+  Exposure ExposureOf(NodeId id) const { return exposure_.Of(graph(), shapes, id); }
 
   // Takes in a node that was added to a frame, at `min_level` or above.
   void Add(NodeId id, int frame, int min_level);
@@ -35,6 +38,7 @@ class GraphFacts {
 
   int64_t match_ = 0;
   mutable std::vector<int64_t> matched_in_;
+  mutable ExposureAnalysis exposure_;
 };
 
 }  // namespace grapnel

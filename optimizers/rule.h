@@ -18,7 +18,9 @@ namespace grapnel {
 
 enum class Numerics {
   kExact,
-  kRounding,     // May round differently, but loses or makes no NaN, infinity or tie.
+  // May round differently, but loses or makes no NaN, infinity or tie. One that may round a result
+  // that was exact must also ask for `Term::exposure`.
+  kRounding,
   kNeedsFinite,  // Runs only under fast math.
 };
 

@@ -13,6 +13,11 @@ const Node& Term::node() const { return facts_->graph().node(value_.node); }
 
 const PassContext& Term::context() const { return facts_->scope.context(); }
 
+Exposure Term::exposure() const {
+  const bool is_ignored = facts_->scope.run().settings().fast_math;
+  return is_ignored ? Exposure::kNone : facts_->ExposureOf(value_.node);
+}
+
 absl::string_view Term::op() const {
   return is_visible() ? absl::string_view(node().op) : absl::string_view();
 }

@@ -8,6 +8,7 @@
 #include "graph/graph.h"
 #include "graph/shape_context.h"
 #include "optimizers/context.h"
+#include "optimizers/exposure.h"
 
 namespace grapnel {
 
@@ -69,6 +70,8 @@ class Term {
   // These must not be called on null.
   const Node& node() const;
   const PassContext& context() const;
+  // What a new rounding error in this value would meet. Under fast math, nothing.
+  Exposure exposure() const;
   bool is_native() const { return context().target == Target::kNative; }
 
  private:

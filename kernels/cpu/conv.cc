@@ -2,6 +2,7 @@
 #include "kernels/cpu/channels_last.h"
 #include "kernels/cpu/dense/convolution_algebra.h"
 #include "kernels/cpu/dense/winograd.h"
+#include "kernels/cpu/dense/winograd_safety.h"
 #include "kernels/cpu/fused_epilogue.h"
 #include "kernels/cpu/packed_weights.h"
 #include "ops/fused_dense.h"
@@ -36,8 +37,7 @@ class ConvKernel final : public Kernel {
       : rule_(rule),
         epilogue_(epilogue),
         constant_filter_(setup.constant_input(1)),
-        // Winograd rounds differently, so it waits for a rewrite that has declared as much.
-        may_transform_(constant_filter_ && setup.node.Has(kNative)) {}
+        may_transform_(constant_filter_ && setup.node.attrs["allow_winograd"].boolean()) {}
 
   static KernelOr Create(const KernelSetup& setup) {
     GN_ASSIGN_OR_RETURN(const ConvRule rule, ConvRule::Of(setup.node));
@@ -76,14 +76,23 @@ class ConvKernel final : public Kernel {
   }
 
  private:
+  StatusOr<bool> SuitsWinograd(const Convolution& convolution, int tile,
+                               const StepEnvironment& step) const {
+    if (!tile) return false;
+    std::call_once(weighed_, [&] { channel_weights_ = WeighChannels(convolution); });
+    if (channel_weights_.empty()) return false;
+    return HasEvenTiles(convolution, tile, channel_weights_, step);
+  }
+
   Status Convolve(const Convolution& convolution, int tile, const StepEnvironment& step) const {
     if (IsDepthwise(convolution.geometry)) return ConvolveDepthwise(convolution, step);
-    if (tile) {
+    GN_ASSIGN_OR_RETURN(const bool transforms, SuitsWinograd(convolution, tile, step));
+    if (transforms) {
       GN_ASSIGN_OR_RETURN(const auto filter, (tile == 2 ? winograd2_ : winograd4_).Get([&] {
         return TransformFilter(convolution, tile, *step.pool);
       }));
       GN_ASSIGN_OR_RETURN(const bool finite, ConvolveByWinograd(convolution, tile, filter, step));
-      return finite ? OkStatus() : ConvolveDirectly(convolution, {}, step);
+      if (finite) return OkStatus();
     }
     if (!constant_filter_) return ConvolveDirectly(convolution, {}, step);
     GN_ASSIGN_OR_RETURN(const auto filter,
@@ -96,6 +105,8 @@ class ConvKernel final : public Kernel {
   const bool constant_filter_;
   const bool may_transform_;
   PackedWeights direct_, winograd2_, winograd4_;
+  mutable std::once_flag weighed_;
+  mutable std::vector<float> channel_weights_;
 };
 
 // The inputs are the forward op's two and the gradient for its output. The wanted one may be given

@@ -114,6 +114,9 @@ Outcome FuseGatedActivation(Term root, Patch& patch) {
   GN_MATCH(root.is_native(), "TensorFlow has no such op");
   const std::optional<Gated> gated = FindGatedActivation(root);
   GN_MATCH(gated, "not a float32 value times the gate of GELU or swish");
+  // Only hard swish has no transcendental function, and so can have been exact.
+  GN_MATCH(!gated->gate.Is("Relu6") || root.exposure() != Exposure::kAmplified,
+           "what follows amplifies its rounding");
   return patch.Replace(root, patch.Add(gated->op, {gated->x}));
 }
 

@@ -19,6 +19,7 @@ struct Affine {
   Term x;
   Channels scale;
   Channels shift;
+  bool is_exact = true;  // Whether working these out rounded nothing.
 };
 
 // A layer that only its reader needs, perhaps behind a BiasAdd.
@@ -72,7 +73,7 @@ std::optional<Affine> ReadBatchNorm(Term root) {
     scale[c] = (scales ? scale[c] : 1) / std::sqrt(variance[c] + epsilon);
     shift[c] -= double{mean[c]} * scale[c];
   }
-  return Affine{x, scale, shift};
+  return Affine{x, scale, shift, /*is_exact=*/false};
 }
 
 std::optional<Affine> ReadArithmetic(Term root) {
@@ -114,14 +115,36 @@ Tensor ScaleWeights(Term layer, const Channels& scale) {
   return AllFinite(scaled->values<float>()) ? *std::move(scaled) : Tensor();
 }
 
+// Whether it only scales by powers of two, or gives a layer its first bias.
+bool FoldsExactly(const Affine& affine, bool has_bias) {
+  const auto is_power_of_two = [](float value) {
+    int exponent = 0;
+    return std::abs(std::frexp(value, &exponent)) == 0.5;
+  };
+  return std::ranges::all_of(affine.scale, is_power_of_two) && (affine.shift.empty() || !has_bias);
+}
+
+// Whether the shift is one small number, of which a sum with the bias would keep too few bits.
+bool LosesGuard(const Affine& affine, const Channels& bias) {
+  constexpr float kSmallestShare = 0x1p-12F;
+  if (affine.shift.empty() || !affine.scale.empty()) return false;
+  const float guard = affine.shift[0];
+  return guard != 0 && std::ranges::count(affine.shift, guard) == affine.shift.size() &&
+         std::ranges::any_of(
+             bias, [&](float b) { return std::abs(guard) < kSmallestShare * std::abs(b); });
+}
+
 // (x·W + b) * s + t = x·(W * s) + (b * s + t)
 Outcome FoldAffine(Term root, const Affine& affine, Patch& patch) {
   const Term layer = LayerBehind(affine.x);
   GN_MATCH(layer, "its operand is not a layer that only it reads");
+  const bool is_exact = affine.is_exact && FoldsExactly(affine, affine.x != layer);
+  GN_MATCH(is_exact || root.exposure() == Exposure::kNone, "what follows may amplify its rounding");
   Channels bias = affine.shift;
   if (affine.x != layer) {
     const Channels old_bias = VectorOf(affine.x.input(1), affine.x);
     GN_MATCH(!old_bias.empty(), "the layer's bias is not constant");
+    GN_MATCH(!LosesGuard(affine, old_bias), "the bias would round a small guard away");
     bias.resize(old_bias.size());
     for (size_t c = 0; c < bias.size(); ++c) {
       bias[c] += old_bias[c] * (affine.scale.empty() ? 1.0 : affine.scale[c]);

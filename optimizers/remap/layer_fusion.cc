@@ -54,6 +54,8 @@ Outcome FuseBias(Term root, Patch& patch) {
     std::optional<FusedLayer> layer = FusedLayer::Of(product);
     if (!layer || layer->bias) continue;
     if (root.Is("BiasAdd") ? !IfLastAxisBiasAdd(root) : !IsChannelVector(bias, product)) continue;
+    GN_MATCH(!layer->residual || root.exposure() != Exposure::kAmplified,
+             "it would be added before the residual, and what follows amplifies rounding");
     layer->bias = bias;
     return layer->Replace(root, patch);
   }
@@ -63,6 +65,8 @@ Outcome FuseBias(Term root, Patch& patch) {
 Outcome FuseResidual(Term root, Patch& patch) {
   GN_MATCH(root.input(0).shape().ProvenEqualTo(root.input(1).shape()),
            "an operand may be broadcast");
+  // A deep matmul adds its residual to a partial sum, and so before its bias.
+  GN_MATCH(root.exposure() != Exposure::kAmplified, "what follows amplifies its rounding");
   for (const int side : {1, 0}) {
     std::optional<FusedLayer> layer = FusedLayer::Of(root.input(side).Sole());
     if (!layer || layer->residual) continue;
@@ -80,12 +84,14 @@ Outcome FuseActivation(Term root, Patch& patch) {
   return layer->Replace(root, patch);
 }
 
-// Only the native op may use Winograd's algorithm, which rounds differently.
+// Winograd's algorithm rounds even sums of small integers.
 Outcome AllowFastConvolution(Term root, Patch& patch) {
   const Tensor* filter = root.input(1).constant();
   std::optional<FusedLayer> layer = FusedLayer::Of(root);
   GN_MATCH(layer && filter && filter->rank() == 4 && filter->dim(0) == 3 && filter->dim(1) == 3,
            "it is not a native layer with a constant 3x3 filter");
+  GN_MATCH(root.exposure() == Exposure::kNone, "what follows may amplify its rounding");
+  layer->attrs.Set("allow_winograd", true);
   return layer->Replace(root, patch);
 }
 

@@ -256,6 +256,23 @@ TEST(LayerFusionTest, FastConvolutionKeepsInfinity) {
                          "*"});
 }
 
+TEST(LayerFusionTest, FastConvolutionKeepsOutliersAndZerosInTheirWindows) {
+  const std::string graph = R"(
+    x = Placeholder(dtype=float32, shape=[1,16,16,32])
+    w = float32[3,3,32,32]{0.1}
+    y = Conv2D(x, w, strides=[1,1,1,1], padding='SAME'))";
+  for (const float others : {0.0F, 0.3F}) {
+    GrapplerItem plain = ParseItem(graph);
+    Tensor& input = plain.feeds[0].value;
+    std::fill_n(input.mutable_data<float>(), input.size(), others);
+    input.mutable_data<float>()[(5 * 16 + 6) * 32] = -1e9F;
+    GrapplerItem optimized = plain;
+    Must(Optimize(optimized, PassSettings::Default(), TestContext()));
+    EXPECT_TRUE(SameResults(optimized, plain));
+  }
+  CheckRewrite("remap", {"allow_fast_convolution", graph + "\ny1 = Floor(y)", ""});
+}
+
 // Pointwise, depthwise and pointwise layers, from x to s, with weights that differ.
 std::string Bottleneck(const char* shape, const char* window, const char* rest) {
   return Str("x = Placeholder(dtype=float32, shape=", shape, R"()

@@ -7,6 +7,7 @@
 #include "kernels/cpu/dense/convolution_algebra.h"
 #include "kernels/cpu/dense/microkernels.h"
 #include "kernels/cpu/dense/winograd.h"
+#include "kernels/cpu/dense/winograd_safety.h"
 #include "kernels/cpu/simd/float_loops.h"
 #include "kernels/cpu/simd/isa.h"
 #include "tests/expect.h"
@@ -251,6 +252,43 @@ TEST_F(DenseTest, WinogradReportsInfinityThatAnActivationWouldHide) {
     EXPECT_FALSE(Must(ConvolveByWinograd(convolution, tile,
                                          Must(TransformFilter(convolution, tile, pool_)), step_)));
   }
+}
+
+TEST_F(DenseTest, WinogradNeedsEvenTiles) {
+  WindowGeometry geometry = RandomGeometry(3, 1, 1, 9);
+  geometry.in_channels = geometry.out_channels = 19;
+  geometry.axes[1] =
+      geometry.axes[2] = {.input = 9, .output = 9, .window = 3, .pad_before = 1, .pad_after = 1};
+  const Tensor filter = RandomFilter(geometry);
+  const auto is_even = [&](int tile, const Tensor& input) {
+    const Convolution convolution = {geometry, input.data<float>(), filter.data<float>()};
+    return Must(HasEvenTiles(convolution, tile, WeighChannels(convolution), step_));
+  };
+  for (int i = 0; i < 12; ++i) {
+    const int tile = i % 2 ? 2 : 4;
+    Tensor input = Floats(geometry.InputShape());
+    EXPECT_TRUE(is_even(tile, input));
+    float* pixel = input.mutable_data<float>() + Int(0, 80) * geometry.in_channels;
+    pixel[18 - i] = i % 3 ? -1e4F : 1e9F;
+    EXPECT_FALSE(is_even(tile, input));
+    std::fill_n(pixel, geometry.in_channels, 0.0F);
+    EXPECT_FALSE(is_even(tile, input));
+  }
+}
+
+TEST_F(DenseTest, WinogradNeedsADenseFilter) {
+  WindowGeometry geometry = RandomGeometry(3, 1, 1, 9);
+  geometry.in_channels = geometry.out_channels = 32;
+  const auto suits = [&](absl::FunctionRef<float(int tap, int channel, int output)> factor) {
+    Tensor filter = RandomFilter(geometry);
+    for (int i = 0; i < filter.size(); ++i)
+      filter.mutable_data<float>()[i] *= factor(i / 1024, i / 32 % 32, i % 32);
+    return !WeighChannels({geometry, nullptr, filter.data<float>()}).empty();
+  };
+  EXPECT_TRUE(suits([](int, int c, int j) { return c == 3 || j == 4 ? 0.0F : 1.0F; }));
+  EXPECT_TRUE(suits([](int, int c, int j) { return std::pow(2.0F, c - j); }));
+  EXPECT_FALSE(suits([](int tap, int, int j) { return tap == 8 && j == 5 ? 0.0F : 1.0F; }));
+  EXPECT_FALSE(suits([](int, int c, int j) { return c == 7 && j == 5 ? 1e-9F : 1.0F; }));
 }
 
 // A convolution is linear in each operand, so <y, dy> = <x, dx> = <w, dw>.

@@ -79,6 +79,9 @@ struct Microkernels {
   void (*depthwise_row)(const DepthwiseRow& row);
   void (*max_pool)(const PoolWindow& window);
   void (*average_pool)(const PoolWindow& window);
+  // For each pixel, which has at least a vector of channels, the largest |value · weight|.
+  void (*weighted_peaks)(const float* input, int64_t pixels, int64_t channels, const float* weights,
+                         float* peaks);
   WinogradTransforms winograd2;
   WinogradTransforms winograd4;
 };

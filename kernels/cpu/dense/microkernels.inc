@@ -94,6 +94,7 @@ constexpr Microkernels kMicrokernels = {
     .depthwise_row = ConvolveDepthwiseRow,
     .max_pool = Pool<true>,
     .average_pool = Pool<false>,
+    .weighted_peaks = WeightedPeaks,
     .winograd2 = {TransformInput<2>, TransformOutput<2>},
     .winograd4 = {TransformInput<4>, TransformOutput<4>},
 };

@@ -42,6 +42,21 @@ constexpr float kFar = kWinogradFar, kFar2 = kFar * kFar;
   y[3] = t[5] + (kNear2 * kNear) * near_odd + (kFar2 * kFar) * far_odd;
 }
 
+inline Floats Larger(Floats a, Floats b) { return AtLeast(a, b); }
+
+// A NaN may go unseen here, but not in TransformOutput.
+void WeightedPeaks(const float* input, int64_t pixels, int64_t channels, const float* weights,
+                   float* peaks) {
+  for (int64_t i = 0; i < pixels; ++i, input += channels) {
+    Floats peak = {};
+    for (int64_t next = 0; next < channels; next += kLanes) {
+      const int64_t c = Smaller(next, channels - kLanes);
+      peak = Larger(FromBits(ToBits(Load(input + c)) & 0x7fffffff) * Load(weights + c), peak);
+    }
+    peaks[i] = Fold<Larger>(peak);
+  }
+}
+
 template <int kTile>
 void TransformInput(const float* const* pixels, int64_t channels, float* transformed,
                     int64_t stride) {

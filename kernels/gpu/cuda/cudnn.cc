@@ -244,6 +244,7 @@ Result MakePlan(const Context& context, const Command::Problem& problem, Handle 
       case CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION:
       case CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC:
       case CUDNN_NUMERICAL_NOTE_FFT:
+      case CUDNN_NUMERICAL_NOTE_WINOGRAD:
         return {};
       default:
         break;

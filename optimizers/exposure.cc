@@ -1,0 +1,168 @@
+#include "optimizers/exposure.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/strings/str_split.h"
+#include "graph/order.h"
+
+namespace grapnel {
+namespace {
+
+using OpSet = absl::flat_hash_set<absl::string_view>;
+
+const OpSet& MakeOpSet(absl::string_view names) { return *new OpSet(absl::StrSplit(names, ' ')); }
+
+bool ReadsOnlyShape(const Node& node) {
+  static const OpSet& ops = MakeOpSet("Shape ShapeN Size Rank ZerosLike OnesLike");
+  return ops.contains(node.op);
+}
+
+// An op that gives integers, booleans or text has steps too, and needs no entry.
+bool HasStepOrPole(const Node& node) {
+  static const OpSet& ops = MakeOpSet(
+      "Floor Ceil Round Rint Sign FloorDiv FloorMod Mod TruncateDiv TruncateMod "
+      "FakeQuantWithMinMaxArgs FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsPerChannel "
+      "QuantizeAndDequantize QuantizeAndDequantizeV2 QuantizeAndDequantizeV3 "
+      "QuantizeAndDequantizeV4 RGBToHSV "
+      "Log Log1p Xlogy Xlog1py Sqrt Rsqrt Pow Inv Reciprocal Tan Asin Acos Atanh Acosh Atan2 "
+      "Angle Lgamma Digamma Erfinv Ndtri Cholesky MatrixInverse MatrixSolve "
+      "MatrixTriangularSolve LogMatrixDeterminant MatrixSquareRoot _FusedElementwise");
+  return ops.contains(node.op) || std::ranges::any_of(node.outputs, [](PortType port) {
+           return !IsFloating(port.dtype) && !IsComplex(port.dtype) && !IsObject(port.dtype);
+         });
+}
+
+bool IsDivision(const Node& node) {
+  static const OpSet& ops = MakeOpSet("RealDiv Div DivNoNan Xdivy");
+  return ops.contains(node.op);
+}
+
+bool TakesWeightsSecond(const Node& node) {
+  static const OpSet& ops = MakeOpSet(
+      "MatMul BatchMatMul BatchMatMulV2 BatchMatMulV3 Einsum Conv2D Conv3D DepthwiseConv2dNative "
+      "Conv2DBackpropInput Conv3DBackpropInputV2 _FusedConv2D _FusedMatMul "
+      "_FusedDepthwiseConv2dNative _NativeConv2D _NativeDepthwiseConv2D _NativeMatMul");
+  return node.inputs.size() >= 2 && ops.contains(node.op);
+}
+
+// Weights that were designed, such as a blur or a selection, have few different fractions.
+bool LooksTrained(const Tensor& weights) {
+  constexpr int64_t kSamples = 512, kFewestFractions = 16;
+  // A prime, so that the samples do not all lie in one column.
+  constexpr int64_t kStride = 7919;
+  if (!IsFloating(weights.dtype())) return false;
+  std::set<double> fractions;
+  for (int64_t i = 0; i < std::min(weights.size(), kSamples); ++i) {
+    const double magnitude = std::abs(weights.DoubleAt(i * kStride % weights.size()));
+    if (magnitude > std::floor(magnitude)) fractions.insert(magnitude);
+    if (fractions.size() == kFewestFractions) return true;
+  }
+  return false;
+}
+
+class Reader {
+ public:
+  Reader(const Graph& graph, const Shapes& shapes, Use use)
+      : graph_(graph), shapes_(shapes), node_(graph.node(use.node)), index_(use.index) {}
+
+  // What the reader does with an error in its input; nothing where it only passes it on.
+  std::optional<Exposure> Verdict() const {
+    if (ReadsOnlyShape(node_) || IsTrainedLayer()) return Exposure::kNone;
+    const auto is_object = [](PortType port) { return IsObject(port.dtype); };
+    if (node_.Has(kStateful | kCallsFunction | kInternal) || IsNextIteration(node_) ||
+        std::ranges::any_of(node_.outputs, is_object)) {
+      return Exposure::kUnseen;
+    }
+    if (node_.Has(kControlFlow) || node_.Is("IdentityN") || IsSmoothHere()) return std::nullopt;
+    if (HasStepOrPole(node_) || (IsDivision(node_) && index_ == 1)) return Exposure::kAmplified;
+    return std::nullopt;
+  }
+
+ private:
+  const Node& Source(const Node& node, int index) const {
+    return graph_.node(node.inputs[index].node);
+  }
+
+  bool IsTrainedLayer() const {
+    const int data_index = node_.op.find("Backprop") == std::string::npos ? 0 : 2;
+    if (!TakesWeightsSecond(node_) || index_ != data_index) return false;
+    const Tensor& weights = shapes_.info(node_.inputs[1]).constant;
+    if (weights.valid()) return LooksTrained(weights);
+    const Node& source = Source(node_, 1);
+    const bool is_view = source.Is("Identity") || source.Is("Reshape") || source.Is("ExpandDims");
+    return (is_view ? Source(source, 0) : source).Has(kReadsState);
+  }
+
+  std::optional<double> Scalar(Value value) const {
+    const Tensor& constant = shapes_.info(value).constant;
+    if (!constant.valid() || constant.size() != 1 || !IsFloating(constant.dtype())) return {};
+    return constant.DoubleAt(0);
+  }
+
+  bool IsSquare(const Node& node) const {
+    return node.Is("Square") || node.Is("SquaredDifference") ||
+           (node.Is("Mul") && node.inputs[0] == node.inputs[1]) ||
+           (node.Is("Pow") && Scalar(node.inputs[1]) == 2);
+  }
+
+  // The root of a variance or squared norm that an epsilon keeps from zero, as in a normalization.
+  bool IsGuardedDeviation(const Node& root) const {
+    if (!root.Is("Sqrt") && !root.Is("Rsqrt")) return false;
+    const Node& guarded = Source(root, 0);
+    if (!guarded.Is("AddV2") && !guarded.Is("Add") && !guarded.Is("Maximum")) return false;
+    return std::ranges::any_of(std::array{0, 1}, [&](int side) {
+      const Node& sum = Source(guarded, side);
+      return Scalar(guarded.inputs[1 - side]) > 0 && (sum.Is("Mean") || sum.Is("Sum")) &&
+             IsSquare(Source(sum, 0));
+    });
+  }
+
+  bool IsSmoothHere() const {
+    if (node_.Is("Pow")) {
+      const std::optional<double> exponent = Scalar(node_.inputs[1]);
+      return exponent >= 1 && *exponent == std::floor(*exponent);
+    }
+    return IsGuardedDeviation(IsDivision(node_) ? Source(node_, 1) : node_);
+  }
+
+  const Graph& graph_;
+  const Shapes& shapes_;
+  const Node& node_;
+  int index_;
+};
+
+}  // namespace
+
+// Depth first. The search stops at a loop's back edge, so it meets no cycle.
+Exposure ExposureAnalysis::Of(const Graph& graph, const Shapes& shapes, NodeId id) {
+  struct Visit {
+    NodeId id;
+    size_t next_use = 0;
+    Exposure worst = Exposure::kNone;
+  };
+  known_.resize(graph.id_limit());
+  std::vector<Visit> stack = {{id}};
+  while (!known_[id]) {
+    Visit& visit = stack.back();
+    if (visit.next_use == graph.uses(visit.id).size() || visit.worst == Exposure::kAmplified) {
+      known_[visit.id] = visit.worst;
+      stack.pop_back();
+      continue;
+    }
+    const Use use = graph.uses(visit.id)[visit.next_use];
+    std::optional<Exposure> found = Reader(graph, shapes, use).Verdict();
+    if (!found) found = known_[use.node];
+    if (found) {
+      visit.worst = std::max(visit.worst, *found);
+      ++visit.next_use;
+    } else {
+      stack.push_back({use.node});
+    }
+  }
+  return *known_[id];
+}
+
+}  // namespace grapnel

@@ -1,0 +1,33 @@
+// Finds the values in which a rounding error can become a large one.
+//
+// A sum of small integers is exact in any order, and a graph may count on that: it floors the sum,
+// compares it, or takes the log of what a tiny guard keeps from zero. A rewrite that rounds where
+// the original did not, as folding 1/9 into a filter does, then changes the result outright. Past a
+// layer of trained weights nothing is exact in any implementation, so the search ends there.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "grappler/shapes.h"
+
+namespace grapnel {
+
+// In rising order.
+enum class Exposure : uint8_t {
+  kNone,
+  kUnseen,     // It goes on into a call, a result, state or a loop's next iteration.
+  kAmplified,  // It reaches a step, as in Floor or Less, or a pole, as in Log or a divisor.
+};
+
+// Remembers its answers, which no rewrite that keeps the graph's meaning changes.
+class ExposureAnalysis {
+ public:
+  // Of any of the node's outputs.
+  Exposure Of(const Graph& graph, const Shapes& shapes, NodeId id);
+
+ private:
+  std::vector<std::optional<Exposure>> known_;
+};
+
+}  // namespace grapnel
