@@ -41,6 +41,8 @@ struct GrapplerItem {
   std::vector<std::string> keep;
   // More tensors that callers may feed: other signatures' inputs, the saver's file name, assets.
   std::vector<std::string> keep_feedable;
+  // Whether callers may also call the functions by name, as tf.saved_model.load does.
+  bool keep_functions = false;
   // Init ops get this long on top of a cluster's timeout.
   double expected_init_seconds = 0;
 };

@@ -397,6 +397,7 @@ class ItemBuilder {
   }
 
   void AddKeptNames() {
+    item_.keep_functions = model_.format == ModelFormat::kSavedModel;
     std::set<std::string> feedable;
     for (const auto& [name, signature] : model_.signatures) {
       for (const SignatureTensor& input : signature.inputs) feedable.insert(input.name);

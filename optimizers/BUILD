@@ -3,6 +3,7 @@ load("//tools:build_defs.bzl", "grapnel_library", "grapnel_test")
 RULE_FOLDERS = [
     "arithmetic",
     "remap",
+    "tensorflow",
 ]
 
 grapnel_library(

@@ -32,6 +32,9 @@ struct PassContext {
   std::map<std::string, Tensor> variable_values;
   // Whether every later feed has the shape of its example. Never true for a model to be written.
   bool rely_on_feed_shapes = false;
+  // For an edit that the user asked for, ahead of the passes: it may change gradients and any
+  // function, and leaves it to the passes to shield the result from Grappler.
+  bool is_transform = false;
 };
 
 }  // namespace grapnel

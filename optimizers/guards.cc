@@ -19,6 +19,14 @@ bool MayShareMemory(const Node& node) {
   return node.Has(kControlFlow) || std::ranges::find(kOps, node.op) != std::end(kOps);
 }
 
+// A gradient that the model's author chose, and that whoever loads a written graph may take. The
+// names that tf.custom_gradient makes up mean nothing outside a SavedModel's own functions.
+bool HasOwnGradient(const Scope& scope, const Node& node) {
+  if (scope.context().target != Target::kPortable || scope.context().is_transform) return false;
+  const std::string& gradient = node.attrs["_gradient_op_type"].string();
+  return !gradient.empty() && !gradient.starts_with("CustomGradient-");
+}
+
 }  // namespace
 
 std::vector<Value> EdgesInto(const Node& node) {
@@ -85,7 +93,8 @@ void Guards::FindOrderedNodes(absl::Span<const NodeId> order) {
     own.is_ordered = scope_->effects().Writes(node) || scope_->effects().Polls(node) ||
                      (reads_state && precedes_write[id]);
     own.is_barrier = own.is_ordered || scope_->ReadsReference(id) ||
-                     node.Has(kStateful | kControlFlow | kCallsFunction | kInputPipeline);
+                     node.Has(kStateful | kControlFlow | kCallsFunction | kInputPipeline) ||
+                     HasOwnGradient(*scope_, node);
     if (own.is_ordered) ordered.push_back(id);
   }
   const std::vector<bool> follows = Flood(graph, std::move(ordered), Direction::kDownstream);

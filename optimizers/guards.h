@@ -31,8 +31,8 @@ class Guards {
   // Of the node's outputs.
   int frame(NodeId id) const { return nodes_[id].frame; }
   const Frames& frames() const { return frames_; }
-  // Whether rewrites must leave the node alone: it has state, a call or control flow, or it reads
-  // memory that an assignment may change.
+  // Whether rewrites must leave the node alone: it has state, a call or control flow, or a gradient
+  // of its own, or it reads memory that an assignment may change.
   bool IsBarrier(NodeId id) const { return nodes_[id].is_barrier; }
   // Whether the node has an effect, or reads state that a later node writes.
   bool IsOrdered(NodeId id) const { return nodes_[id].is_ordered; }

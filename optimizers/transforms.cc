@@ -131,7 +131,7 @@ Status RemoveTrainingNodes(GrapplerItem& item) {
   GN_ASSIGN_OR_RETURN(PassSettings settings,
                       PassSettings::Parse("pruning,debug_stripper,dependency"));
   settings.fail_on_errors = true;
-  return Optimize(item, settings, {}).status();
+  return Optimize(item, settings, {.is_transform = true}).status();
 }
 
 void RemoveDevices(Module& module) {

@@ -26,11 +26,13 @@ constexpr char kCounter[] = R"(
 )";
 
 TEST(Pruning, RemovesWhatNoNameNeeds) {
-  CheckRewrites("pruning",
-                {{"remove_unneeded_nodes", WithX("y = Neg(x)\n unused = Abs(x)"), "Neg(x)"},
-                 {"remove_unneeded_nodes", WithX("a = Abs(x)\n y = Neg(x, ^a)"), ""},
-                 {"remove_gradient_marker", WithX("a = StopGradient(x)\n y = Neg(a)"), "Neg(x)"},
-                 {"remove_gradient_marker", WithX("a = Neg(x)\n y = Abs(a)"), ""}});
+  CheckRewrites(
+      "pruning",
+      {{"remove_unneeded_nodes", WithX("y = Neg(x)\n unused = Abs(x)"), "Neg(x)"},
+       {"remove_unneeded_nodes", WithX("a = Abs(x)\n y = Neg(x, ^a)"), ""},
+       {"remove_gradient_marker", WithX("a = StopGradient(x)\n y = Neg(a)"), "Neg(x)"},
+       {"remove_gradient_marker", WithX("a = StopGradient(x)\n y = Neg(a)"), "", Target::kPortable},
+       {"remove_gradient_marker", WithX("a = Neg(x)\n y = Abs(a)"), ""}});
 }
 
 TEST(Function, InlinesCallsWithTheirEffects) {

@@ -8,6 +8,12 @@ namespace {
 // Each output inherits the guards of all inputs, which is quadratic.
 constexpr int kMaxForwardedInputs = 256;
 
+Outcome RemoveGradientMarker(Term root, Patch& patch) {
+  GN_MATCH(root.is_native() || root.context().is_transform || IsInteger(root.dtype()),
+           "a written graph may be differentiated");
+  return ForwardInputsRule(root, patch);
+}
+
 }  // namespace
 
 void RemoveUnreachableFunctions(Module& module) {
@@ -64,7 +70,7 @@ Status RemoveUnneededNodes(Scope& scope) {
 Status Prune(PassRun& run) {
   static const Rules* const rules = new Rules{{"remove_gradient_marker",
                                                {"StopGradient", "PreventGradient"},
-                                               ForwardInputsRule,
+                                               RemoveGradientMarker,
                                                Numerics::kExact}};
   GN_RETURN_IF_ERROR(run.ForEachGraph([](Scope& scope) {
     GN_RETURN_IF_ERROR(RemoveUnneededNodes(scope));

@@ -23,6 +23,15 @@ Outcome RemoveIdleReshape(Term root, Patch& patch) {
   return patch.Replace(root, root.input(0));
 }
 
+// In a written graph it may be there for TensorFlow's sake.
+Outcome RemoveIdleShapeCheck(Term root, Patch& patch) {
+  const PartialShape& wanted = root.attr("shape").shape();
+  GN_MATCH(root.is_native() && wanted.rank() == root.input(0).rank() &&
+               std::ranges::none_of(wanted.dims(), IsKnown),
+           "it may be needed");
+  return patch.Replace(root, root.input(0));
+}
+
 // Reshape(x, [Shape(x)[0], 12, 64]) = Reshape(x, [-1, 12, 64])
 Outcome FixReshapeTarget(Term root, Patch& patch) {
   const Term target = root.input(1);
@@ -69,6 +78,7 @@ Outcome SkipGradientAxes(Term root, Patch& patch) {
 Status SimplifyShapes(PassRun& run) {
   static const Rules* const rules = new Rules{
       {"remove_idle_reshape", {"Reshape", "BroadcastTo"}, RemoveIdleReshape, Numerics::kExact},
+      {"remove_idle_shape_check", {"EnsureShape"}, RemoveIdleShapeCheck, Numerics::kExact},
       {"fix_reshape_target", {"Reshape"}, FixReshapeTarget, Numerics::kExact},
       {"count_elements", {"Prod"}, CountElements, Numerics::kExact},
       {"take_shape_of_source", {"Shape", "Size", "Rank"}, TakeShapeOfSource, Numerics::kExact},

@@ -120,6 +120,12 @@ class WhileLoop {
     return ids;
   }
 
+  // TensorFlow differentiates a loop by its first two variables: a count of trips and their limit.
+  bool IsForGradient(int variable) const {
+    return scope_.context().target == Target::kPortable && variable < 2 &&
+           scope_.graph().dtype(inputs_[variable]) == DType::kInt32;
+  }
+
   std::vector<bool> NeededVariables() const {
     std::vector<bool> is_needed(inputs_.size()), seen(body_.body.id_limit());
     std::vector<NodeId> stack = EffectsOf(body_), ends = EffectsOf(condition_);
@@ -131,7 +137,8 @@ class WhileLoop {
     ends.push_back(condition_.results[0]);
     const std::vector<bool> decides = Flood(condition_.body, ends, Direction::kUpstream);
     for (int i = 0; i < inputs_.size(); ++i) {
-      if (decides[condition_.arguments[i]] || i < scope_.PreservedPorts(id_)) need(i);
+      if (decides[condition_.arguments[i]] || i < scope_.PreservedPorts(id_) || IsForGradient(i))
+        need(i);
     }
     for (const Use use : scope_.graph().uses(id_))
       need(scope_.node(use.node).inputs[use.index].port);

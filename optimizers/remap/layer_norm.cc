@@ -1,7 +1,10 @@
 // Normalization over the last axis becomes `_LayerNorm`, or the spelling that TensorFlow fuses.
+#include <cmath>
+
 #include "optimizers/remap/products.h"
 #include "optimizers/rule.h"
 #include "optimizers/target.h"
+#include "optimizers/tensorflow/hazards.h"
 
 namespace grapnel {
 namespace {
@@ -65,6 +68,16 @@ struct Normalization {
     return patch.Add("_LayerNorm", {x, gain, bias}, {{"epsilon", epsilon}});
   }
 
+  // TensorFlow's fused op ignores the graph's epsilon. A layer norm of k·x with epsilon k²·ε is the
+  // same function, so x can be scaled to suit the epsilon that the op takes.
+  bool NeedsRescaling(Term offset) const {
+    // This keeps k under 32,000, so that no input below 1e13 overflows.
+    constexpr float kSmallestEpsilon = 1e-12F;
+    const bool is_fusible = (x.rank() == 2 || x.rank() == 3) && offset.uniform() != 0;
+    return is_fusible && epsilon != kFusedLayerNormEpsilon && epsilon >= kSmallestEpsilon &&
+           epsilon <= 1;
+  }
+
   // With stock ops. TensorFlow fuses only this order of them, with vectors and an axis that is not
   // negative. It would simplify a neutral offset out of its own pattern, and then the centered form
   // makes fewer passes over memory.
@@ -76,17 +89,21 @@ struct Normalization {
     const auto vector = [&](Term term) {
       return patch.Constant(term.constant()->Reshaped({x.shape().dim(-1)}));
     };
-    const Value mean = mean_of(x);
-    const Value variance = mean_of(patch.Add("SquaredDifference", {x, mean}));
-    const Value inverse =
-        patch.Add("Rsqrt", {patch.Add("AddV2", {variance, patch.Scalar(epsilon, DType::kFloat)})});
+    const bool rescales = NeedsRescaling(offset);
+    const double k = std::sqrt(double{kFusedLayerNormEpsilon} / epsilon);
+    const Value input =
+        rescales ? patch.Add("Mul", {x, patch.Scalar(k, DType::kFloat)}) : x.value();
+    const Value guard = patch.Scalar(rescales ? kFusedLayerNormEpsilon : epsilon, DType::kFloat);
+    const Value mean = mean_of(input);
+    const Value variance = mean_of(patch.Add("SquaredDifference", {input, mean}));
+    const Value inverse = patch.Add("Rsqrt", {patch.Add("AddV2", {variance, guard})});
     if (offset.uniform() == 0) {
       const Value y = patch.Add("Mul", {patch.Add("Sub", {x, mean}), inverse});
       return scale.uniform() == 1 ? y : patch.Add("Mul", {y, vector(scale)});
     }
     const Value gain = patch.Add("Mul", {inverse, vector(scale)});
     const Value shift = patch.Add("Sub", {vector(offset), patch.Add("Mul", {mean, gain})});
-    return patch.Add("AddV2", {patch.Add("Mul", {x, gain}), shift});
+    return patch.Add("AddV2", {patch.Add("Mul", {input, gain}), shift});
   }
 
   Term x;
@@ -164,7 +181,7 @@ Outcome FuseExpandedForm(Term root, Patch& patch) {
   GN_MATCH(scale.constant() && offset.constant() && gain.Sole(2),
            "its scale or offset is not constant, or its parts are needed");
   GN_MATCH(!root.input(1).Is("Sub") || scale.rank() != 1 || offset.rank() != 1 ||
-               mean.input(1).uniform() == -1,
+               mean.input(1).uniform() == -1 || norm.NeedsRescaling(offset),
            "TensorFlow fuses it as it is");
   return patch.Replace(root, norm.AddSpeltOut(patch, scale, offset));
 }

@@ -121,7 +121,9 @@ TEST(LayerNormFusion, IsSpeltAsTensorFlowFusesIt) {
       "remap",
       {{kRule, keras("2, 3", "float32[1,1,2]{1, -1}"),
         Str("AddV2(Mul(x, ", gain, "), Sub(#, Mul(Mean(x, #), ", gain, ")))"), Target::kPortable},
-       {kRule, keras("1", "float32[1,1,2]{0}"), Str("Mul(Sub(x, Mean(x, #)), ", inverse, ")"),
+       {kRule, keras("1", "float32[1,1,2]{0}"),
+        "Mul(Sub(x, Mean(x, #)), Rsqrt(AddV2(EnsureShape(Mean(SquaredDifference(x, Mean(x, #)), "
+        "#)), #)))",
         Target::kPortable},
        {kRule, keras("1", "Placeholder(dtype=float32, shape=[2])"), "", Target::kPortable}});
 }

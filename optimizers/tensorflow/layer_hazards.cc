@@ -1,0 +1,168 @@
+#include <algorithm>
+
+#include "optimizers/tensorflow/hazards.h"
+
+namespace grapnel {
+namespace {
+
+bool IsConvolution(Operand x) { return x.Is({"Conv2D", "Conv3D", "DepthwiseConv2dNative"}); }
+
+bool IsBatchNorm(Operand x) {
+  return x.Is({"FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"});
+}
+
+bool HasChannelsFirst(Operand x) { return x.attr("data_format").string().starts_with("NC"); }
+
+// Without oneDNN the fused kernel refuses groups. With it, a depthwise one loses its explicit
+// padding, and aborts.
+bool HasNoFusedKernel(Operand convolution) {
+  if (convolution.Is({"DepthwiseConv2dNative"})) {
+    return convolution.attr("padding").string() == "EXPLICIT";
+  }
+  const int64_t channels = convolution.input(0).shape().dim(HasChannelsFirst(convolution) ? 1 : -1);
+  return !IsKnown(channels) || channels != convolution.input(1).shape().dim(-2);
+}
+
+// The remapper takes any squeeze that does not name axis 3, or 4, for one that keeps the channels.
+bool KeepsChannelsLast(Operand squeeze) {
+  const std::vector<int64_t>& axes = squeeze.attr("squeeze_dims").integers();
+  return !axes.empty() && std::ranges::count(axes, -1) == 0 && !HasChannelsFirst(squeeze.input(0));
+}
+
+// `root` is a bias or a batch norm, or what Grappler may turn into one.
+Cuts WrongEpilogue(Operand root) {
+  Cuts cuts;
+  for (const Operand x : root.inputs()) {
+    const Operand convolution = x.Is({"Squeeze"}) ? x.input(0) : x;
+    if (!IsConvolution(convolution)) continue;
+    const bool has_format = root.Is({"BiasAdd"}) || IsBatchNorm(root);
+    if (HasNoFusedKernel(convolution) || (x.Is({"Squeeze"}) && !KeepsChannelsLast(x)) ||
+        (has_format && HasChannelsFirst(root) != HasChannelsFirst(convolution))) {
+      cuts.push_back(x);
+    }
+  }
+  return cuts;
+}
+
+// Whether Grappler may come to fuse all of `x` into a convolution.
+bool MayJoinConvolution(Operand x, int depth = 0) {
+  constexpr int kMaxDepth = 5;
+  if (x.Is({"Conv2D", "Conv3D"})) return true;
+  const bool may_fuse =
+      IsBatchNorm(x) || x.Is({"BiasAdd", "Add", "AddV2", "AddN", "Sub", "Mul", "RealDiv", "Div"});
+  if (!may_fuse || depth == kMaxDepth || (x.Is({"AddN"}) && x.input(2))) return false;
+  return MayJoinConvolution(x.input(0), depth + 1) || MayJoinConvolution(x.input(1), depth + 1);
+}
+
+// Whether `x` is a convolution with one bias or, where `or_batch_norm`, one batch norm.
+bool IsBiasedConvolution(Operand x, bool or_batch_norm) {
+  if (x.Is({"BiasAdd"}) || (or_batch_norm && IsBatchNorm(x))) return x.input(0).Is({"Conv2D"});
+  const auto [convolution, bias] = x.InputsBy({"Conv2D"});
+  return x.IsSum() && convolution && bias.rank() == 1;
+}
+
+bool IsResidualSum(Operand x) {
+  const auto is_biased = [](Operand term) {
+    const auto is_layer = [](Operand y) { return IsConvolution(y) || y.Is({"MatMul"}); };
+    return MayJoinConvolution(term) || std::ranges::any_of(term.inputs(), is_layer);
+  };
+  return x.Is({"Add", "AddV2", "AddN"}) && std::ranges::any_of(x.inputs(), is_biased) &&
+         !IsBiasedConvolution(x, false);
+}
+
+// The fusion of a residual and an activation deletes the sum, even where others need it.
+Cuts SharedResidual(Operand activation) {
+  const Operand sum = activation.input(0);
+  return IsResidualSum(sum) && !sum.HasReaders(1) ? Cuts{sum} : Cuts();
+}
+
+// After a residual the slope is taken to be 0.2. And the remapper's second round appends a
+// LeakyRelu to any fused convolution, whether or not a kernel has that list, or others read it.
+Cuts LeakyReluAfterConvolution(Operand root) {
+  const Operand x = root.input(0);
+  if (!MayJoinConvolution(x) || IsConvolution(x)) return {};
+  const bool is_right =
+      IsBiasedConvolution(x, true) || (IsResidualSum(x) && root.attr("alpha").real() == 0.2F);
+  return is_right && x.HasReaders(1) ? Cuts() : Cuts{x};
+}
+
+// The same for max(x, slope * x) and x * tanh(softplus(x)), once they are one op each.
+Cuts SpeltActivationAfterConvolution(Operand root) {
+  const auto [inner, x] =
+      root.Is({"Maximum"}) ? root.InputsBy({"Mul", "RealDiv", "Div"}) : root.InputsBy({"Tanh"});
+  for (const auto& [branch, source] : {std::pair(inner, x), std::pair(x, inner)}) {
+    const Operand again = branch.Is({"Tanh"}) ? branch.input(0).If({"Softplus"}).input(0)
+                                              : branch.ScalarAndOther().second;
+    if (again != source || !MayJoinConvolution(source) || IsConvolution(source)) continue;
+    if (!IsBiasedConvolution(source, false) || !source.HasReaders(2)) return {source, again};
+  }
+  return {};
+}
+
+// The fusion drops the convolution's own padding, reads the amounts as int32, pads only in space
+// and deletes the Pad.
+Cuts PadBeforeConv3D(Operand convolution) {
+  const Operand pad = convolution.input(0).If({"Pad"});
+  const std::optional<Dims> amounts = pad.input(1).ints();
+  if (!pad) return {};
+  const bool is_right = amounts && amounts->size() == 10 && pad.input(1).dtype() == DType::kInt32 &&
+                        (*amounts)[0] + (*amounts)[1] + (*amounts)[8] + (*amounts)[9] == 0 &&
+                        convolution.attr("padding").string() == "VALID" &&
+                        !HasChannelsFirst(convolution) && pad.HasReaders(1);
+  return is_right ? Cuts() : Cuts{pad};
+}
+
+// scale * BatchMatMul(q, k) + mask, or with q scaled. The fusion reads the first output of each
+// operand's node, and lets no mask enlarge the scores.
+Cuts MisreadAttentionScores(Operand root) {
+  for (const int side : {0, 1}) {
+    const Operand scores = root.input(side), mask = root.input(1 - side);
+    const Operand scaling = scores.Is({"BatchMatMulV2"}) ? scores.input(0) : scores;
+    if (!scaling.Is({"Mul", "RealDiv", "Div"}) ||
+        (scaling == scores && !scaling.InputsBy({"BatchMatMulV2"}).first)) {
+      continue;
+    }
+    bool is_right =
+        mask.port() == 0 && scaling.input(0).port() == 0 && scaling.input(1).port() == 0;
+    for (int axis = 0; axis < scores.rank() && mask.rank() == scores.rank(); ++axis) {
+      is_right &= scores.shape().dim(axis) != 1 || mask.shape().dim(axis) == 1;
+    }
+    if (!is_right) return {scores};
+  }
+  return {};
+}
+
+// Grappler moves a constant down into the sum or product before it. It then takes the constant for
+// a BiasAdd's value, whatever its shape, or folds it into a filter by a stale shape and aborts.
+Cuts ConstantPushedIntoLayer(Operand root) {
+  const auto [constant, x] = root.ConstantAndOther();
+  if (root.Is({"Mul", "RealDiv", "Div"})) {
+    const Operand convolution =
+        x.If({"Mul", "RealDiv", "Div"}).InputsBy({"Conv2D", "Conv3D"}).first;
+    return convolution.input(1).constant() ? Cuts{x} : Cuts();
+  }
+  const Operand inner = x.If({"Add", "AddV2", "BiasAdd"}).ConstantAndOther().first;
+  const bool has_bias = root.Is({"BiasAdd"}) || x.Is({"BiasAdd"});
+  return inner && has_bias && std::max(constant.rank(), inner.rank()) > 1 ? Cuts{x} : Cuts();
+}
+
+}  // namespace
+
+std::vector<Hazard> LayerHazards() {
+  return {
+      {"constant_pushed_into_layer",
+       {"BiasAdd", "Add", "AddV2", "Mul", "RealDiv", "Div"},
+       ConstantPushedIntoLayer},
+      {"wrong_epilogue",
+       {"BiasAdd", "Add", "AddV2", "AddN", "Sub", "Mul", "RealDiv", "Div", "FusedBatchNorm",
+        "FusedBatchNormV2", "FusedBatchNormV3"},
+       WrongEpilogue},
+      {"shared_residual", {"Relu", "Relu6", "Elu", "LeakyRelu"}, SharedResidual},
+      {"activation_after_convolution", {"LeakyRelu"}, LeakyReluAfterConvolution},
+      {"activation_after_convolution", {"Maximum", "Mul"}, SpeltActivationAfterConvolution},
+      {"pad_before_conv3d", {"Conv3D"}, PadBeforeConv3D},
+      {"attention_scores", {"Add", "AddV2"}, MisreadAttentionScores},
+  };
+}
+
+}  // namespace grapnel

@@ -1,0 +1,127 @@
+#include "optimizers/tensorflow/operand.h"
+
+#include <algorithm>
+
+namespace grapnel {
+namespace {
+
+// Bounds the work for one edge.
+constexpr int kMaxIdleOps = 32;
+
+bool IsFilledWith(const Tensor* tensor, double value) {
+  if (!tensor || !(IsFloating(tensor->dtype()) || IsInteger(tensor->dtype()))) return false;
+  for (int64_t i = 0; i < tensor->size(); ++i) {
+    if (tensor->DoubleAt(i) != value) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+bool Operand::Is(std::initializer_list<absl::string_view> ops) const {
+  return *this && std::ranges::find(ops, node().op) != ops.end();
+}
+
+Operand Operand::RawInput(int index) const {
+  if (!*this || index >= node().inputs.size()) return {};
+  Operand operand(*scope_, *shapes_, kNoNode);
+  operand.value_ = node().inputs[index];
+  operand.edge_ = {id(), index};
+  return operand;
+}
+
+std::optional<Value> Operand::Forwarded() const {
+  const std::vector<Value>& sources = node().inputs;
+  if (Is({"IdentityN"})) return sources[port()];
+  if (Is({"Identity", "StopGradient", "PreventGradient", "Snapshot"}) ||
+      (Is({"AddN"}) && sources.size() == 1) || (Is({"Cast"}) && RawInput(0).dtype() == dtype())) {
+    return sources[0];
+  }
+  if (Is({"Reshape", "BroadcastTo", "Squeeze", "Slice", "Tile"})) {
+    const PartialShape& before = RawInput(0).shape();
+    if (before.has_rank() && before.Merge(shape()).ok()) return sources[0];
+  }
+  if (Is({"Transpose"}) && RawInput(0).Is({"Transpose"})) {
+    const Operand source = RawInput(0).RawInput(0);
+    if (source.shape().Merge(shape()).ok()) return source.value_;
+  }
+  if (Is({"Pad"}) && IsFilledWith(RawInput(1).constant(), 0)) return sources[0];
+  const bool scales = Is({"Mul", "RealDiv", "Div"});
+  if (!scales && !Is({"Add", "AddV2", "Sub", "BiasAdd"})) return std::nullopt;
+  for (int side = 1; side >= (node().Has(kCommutative) ? 0 : 1); --side) {
+    if (IsFilledWith(RawInput(side).constant(), scales ? 1 : 0)) return sources[1 - side];
+  }
+  return std::nullopt;
+}
+
+Operand Operand::input(int index) const {
+  Operand operand = RawInput(index);
+  for (int i = 0; operand && i < kMaxIdleOps; ++i) {
+    const std::optional<Value> source = operand.Forwarded();
+    if (!source) break;
+    const size_t readers = scope_->graph().uses(operand.id()).size();
+    operand.side_readers_ += static_cast<int>(readers) - 1 + scope_->IsPreserved(operand.id());
+    operand.value_ = *source;
+  }
+  return operand;
+}
+
+std::vector<Operand> Operand::inputs() const {
+  std::vector<Operand> operands;
+  for (int i = 0; *this && i < node().inputs.size(); ++i) operands.push_back(input(i));
+  return operands;
+}
+
+std::pair<Operand, Operand> Operand::InputsBy(std::initializer_list<absl::string_view> ops) const {
+  for (const int side : {0, 1}) {
+    if (input(side).Is(ops)) return {input(side), input(1 - side)};
+  }
+  return {};
+}
+
+std::pair<Operand, Operand> Operand::ScalarAndOther() const {
+  for (const int side : {1, 0}) {
+    if (input(side).scalar()) return {input(side), input(1 - side)};
+  }
+  return {};
+}
+
+std::pair<Operand, Operand> Operand::ConstantAndOther() const {
+  for (const int side : {1, 0}) {
+    if (input(side).constant()) return {input(side), input(1 - side)};
+  }
+  return {};
+}
+
+bool Operand::HasReaders(int count) const {
+  return *this && !scope_->IsPreserved(id()) &&
+         scope_->graph().uses(id()).size() + side_readers_ == count;
+}
+
+const AttrValue& Operand::attr(absl::string_view name) const {
+  static const AttrValue kAbsent;
+  return *this ? node().attrs[name] : kAbsent;
+}
+
+DType Operand::dtype() const { return *this ? scope_->graph().dtype(value_) : DType::kInvalid; }
+
+const ValueInfo& Operand::info() const {
+  static const ValueInfo kUnknown;
+  return *this ? shapes_->info(value_) : kUnknown;
+}
+
+const Tensor* Operand::constant() const {
+  return info().constant.valid() ? &info().constant : nullptr;
+}
+
+std::optional<Dims> Operand::ints() const {
+  if (!constant() || !IsInteger(dtype())) return std::nullopt;
+  return constant()->ToInts();
+}
+
+std::optional<double> Operand::scalar() const {
+  if (!constant() || constant()->size() != 1 || !IsFloating(dtype())) return std::nullopt;
+  return constant()->DoubleAt(0);
+}
+
+}  // namespace grapnel

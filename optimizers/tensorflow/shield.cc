@@ -1,0 +1,143 @@
+#include "optimizers/tensorflow/shield.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "optimizers/exposure.h"
+#include "optimizers/tensorflow/hazards.h"
+
+namespace grapnel {
+namespace {
+
+using HazardsByOp = absl::flat_hash_map<absl::string_view, std::vector<Hazard>>;
+
+const HazardsByOp& AllHazards() {
+  static const HazardsByOp* const by_op = [] {
+    auto* index = new HazardsByOp;
+    for (const std::vector<Hazard>& hazards :
+         {LayerHazards(), ActivationHazards(), NormHazards()}) {
+      for (const Hazard& hazard : hazards) {
+        for (const absl::string_view op : hazard.root_ops) (*index)[op].push_back(hazard);
+      }
+    }
+    return index;
+  }();
+  return *by_op;
+}
+
+bool IsPowerOfTwo(double value) {
+  int exponent = 0;
+  return std::abs(std::frexp(value, &exponent)) == 0.5;
+}
+
+class Shield {
+ public:
+  Shield(Scope& scope, const Shapes& shapes)
+      : scope_(scope), graph_(scope.graph()), shapes_(shapes) {}
+
+  Status Run() {
+    std::vector<Operand> sums;
+    std::set<NodeId> rightly_fused;
+    for (const NodeId id : graph_.NodeIds()) {
+      const Operand root(scope_, shapes_, id);
+      if (graph_.node(id).outputs.empty() || !IsFloating(root.dtype())) continue;
+      if (const auto found = AllHazards().find(graph_.node(id).op); found != AllHazards().end()) {
+        for (const Hazard& hazard : found->second) Cut(hazard.name, hazard.find(root));
+      }
+      CutFromNamedSources(root);
+      KeepRounding(root);
+      if (!root.IsSum()) continue;
+      sums.push_back(root);
+      rightly_fused.insert(RightlyFusedVariance(root).id());
+    }
+    for (const Operand sum : sums) {
+      if (!rightly_fused.contains(sum.id())) Cut("normalization", VarianceBeforeEpsilon(sum));
+    }
+    return InsertBarriers();
+  }
+
+ private:
+  struct Barrier {
+    const char* hazard;
+    Use edge;
+    bool hides_constant = false;
+  };
+
+  void Cut(const char* hazard, const Cuts& cuts) {
+    for (const Operand operand : cuts) barriers_.push_back({hazard, operand.edge()});
+  }
+
+  // Several fusions delete their inner nodes without asking whether one is fetched.
+  void CutFromNamedSources(Operand root) {
+    if (!graph_.node(root.id()).Has(kElementwise) &&
+        !root.Is({"Mean", "BiasAdd", "FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"}))
+      return;
+    if (root.Is({"Identity"})) return;
+    for (const Operand x : root.inputs()) {
+      const bool may_be_inner = x.Is({"Conv2D", "BiasAdd", "FusedBatchNorm", "FusedBatchNormV2",
+                                      "FusedBatchNormV3", "Add", "AddV2", "Sub", "Mul", "Sigmoid",
+                                      "Softplus", "Tanh", "Mean", "SquaredDifference", "Rsqrt"});
+      if (may_be_inner && scope_.IsPreserved(x.id())) Cut("named_node", {x});
+    }
+  }
+
+  // Grappler multiplies by a divisor's reciprocal, joins the constants of consecutive sums or
+  // products, and folds a factor into a filter, whatever follows.
+  void KeepRounding(Operand root) {
+    const bool scales = root.Is({"Mul", "RealDiv", "Div"});
+    if (!scales && !root.Is({"Add", "AddV2", "Sub", "BiasAdd"})) return;
+    const auto [constant, x] = root.ConstantAndOther();
+    if (!constant || (scales && constant.scalar() && IsPowerOfTwo(*constant.scalar()))) return;
+    const bool divides = constant.edge().index == 1 && root.Is({"RealDiv", "Div"});
+    const bool regroups = scales ? x.Is({"Mul", "RealDiv", "Div", "Conv2D", "Conv3D"})
+                                 : x.Is({"Add", "AddV2", "Sub", "BiasAdd"});
+    if ((divides || regroups) && exposure_.Of(graph_, shapes_, root.id()) == Exposure::kAmplified) {
+      barriers_.push_back({"exposed_rounding", divides ? constant.edge() : x.edge(), divides});
+    }
+  }
+
+  // Neither op computes or copies, both have a gradient, and Grappler looks through neither. But it
+  // folds an EnsureShape of a constant, and TensorFlow refuses one without a rank.
+  Node BarrierNode(Value source, bool hides_constant) const {
+    const PartialShape& shape = shapes_.shape(source);
+    if (hides_constant || !shape.has_rank()) {
+      return {.op = "PlaceholderWithDefault", .inputs = {source}, .attrs = {{"shape", shape}}};
+    }
+    const PartialShape any_sizes(Dims(shape.rank(), kUnknownDim));
+    return {.op = "EnsureShape", .inputs = {source}, .attrs = {{"shape", any_sizes}}};
+  }
+
+  Status InsertBarriers() {
+    const NodeId first_new = graph_.id_limit();
+    std::map<std::pair<Value, bool>, NodeId> shared;
+    for (const auto& [hazard, edge, hides_constant] : barriers_) {
+      const Value source = graph_.node(edge.node).inputs[edge.index];
+      if (source.node >= first_new || !scope_.Admit(hazard, edge.node)) continue;
+      auto [barrier, is_first] = shared.try_emplace({source, hides_constant});
+      if (is_first) {
+        GN_ASSIGN_OR_RETURN(barrier->second,
+                            scope_.AddBeside(edge.node, BarrierNode(source, hides_constant)));
+      }
+      graph_.SetInput(edge.node, edge.index, {barrier->second, 0});
+    }
+    return OkStatus();
+  }
+
+  Scope& scope_;
+  Graph& graph_;
+  const Shapes& shapes_;
+  ExposureAnalysis exposure_;
+  std::vector<Barrier> barriers_;
+};
+
+}  // namespace
+
+Status ShieldFromGrappler(PassRun& run) {
+  return run.ForEachGraph([](Scope& scope) {
+    GN_ASSIGN_OR_RETURN(const Shapes shapes, scope.InferShapes());
+    return Shield(scope, shapes).Run();
+  });
+}
+
+}  // namespace grapnel
