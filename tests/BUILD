@@ -117,8 +117,15 @@ sh_test(
 
 grapnel_library(
     name = "random_graphs",
-    srcs = ["random_graphs.cc"],
-    hdrs = ["random_graphs.h"],
+    srcs = [
+        "dice.h",
+        "random_graphs.cc",
+        "random_layers.cc",
+    ],
+    hdrs = [
+        "random_graphs.h",
+        "random_layers.h",
+    ],
     deps = [":rewrite_harness"],
 )
 
@@ -126,6 +133,16 @@ grapnel_test(
     name = "random_graphs_test",
     srcs = ["random_graphs_test.cc"],
     deps = [":random_graphs"],
+)
+
+grapnel_binary(
+    name = "write_random_layers",
+    srcs = ["write_random_layers.cc"],
+    deps = [
+        ":random_graphs",
+        "//formats",
+        "//third_party:gtest_main",
+    ],
 )
 
 grapnel_binary(

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
-#include <random>
 
 #include "absl/strings/str_join.h"
+#include "tests/dice.h"
 #include "tests/rewrite_harness.h"
 
 namespace grapnel {
@@ -31,9 +31,9 @@ struct Block {
   int nesting = 0;
 };
 
-class Generator {
+class Generator : public Dice {
  public:
-  explicit Generator(uint64_t seed) : random_(seed), batch_(Pick({0, 1, 2, 3, 3, 4})) {}
+  explicit Generator(uint64_t seed) : Dice(seed), batch_(Pick({0, 1, 2, 3, 3, 4})) {}
 
   GrapplerItem Generate() {
     Block main{&text_};
@@ -73,15 +73,8 @@ class Generator {
   }
 
   const std::string& text() const { return text_; }
-  bool OneIn(int n) { return Below(n) == 0; }
 
  private:
-  int Below(int n) { return static_cast<int>(random_() % n); }
-  template <typename T>
-  T Pick(std::initializer_list<T> choices) {
-    return choices.begin()[Below(static_cast<int>(choices.size()))];
-  }
-
   // Mostly a recent one, which makes chains.
   Matrix Any(const Block& block) {
     const int size = static_cast<int>(block.values.size());
@@ -336,7 +329,6 @@ class Generator {
                            ", cond=", function, "_more, body=", function, ")"));
   }
 
-  std::mt19937_64 random_;
   int batch_;
   int nodes_ = 0;
   std::string text_;

@@ -1,12 +1,23 @@
 #include "tests/random_graphs.h"
 
 #include "gtest/gtest.h"
+#include "tests/random_layers.h"
+#include "tests/rewrite_harness.h"
 
 namespace grapnel {
 namespace {
 
 TEST(RandomGraphs, OptimizedAgreesWithPlain) {
   for (uint64_t seed = 0; seed < 500; ++seed) ASSERT_EQ(CompareRandomGraph(seed), "") << seed;
+}
+
+TEST(RandomGraphs, OptimizedLayersAgreeWithPlain) {
+  for (uint64_t seed = 0; seed < 600; ++seed) {
+    const RandomLayers layers =
+        OptimizeRandomLayers(seed, seed % 3 ? Target::kNative : Target::kPortable);
+    ASSERT_TRUE(SameResults(layers.optimized, layers.original, 2e-3))
+        << seed << ": " << layers.text;
+  }
 }
 
 // In each, a variable's update is reached both through a fed value and through a control edge.
