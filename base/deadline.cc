@@ -21,12 +21,15 @@ void Publish(double timeout_seconds, int64_t start_nanos) {
 
 Deadline::Deadline(double timeout_seconds, const Cancellation* parent)
     : cancellation_(timeout_seconds, parent),
+      has_timeout_(timeout_seconds > 0),
       outer_timeout_seconds_(innermost_timeout_seconds),
       outer_start_nanos_(innermost_start_nanos) {
-  if (timeout_seconds > 0) Publish(timeout_seconds, NowNanos());
+  if (has_timeout_) Publish(timeout_seconds, NowNanos());
 }
 
-Deadline::~Deadline() { Publish(outer_timeout_seconds_, outer_start_nanos_); }
+Deadline::~Deadline() {
+  if (has_timeout_) Publish(outer_timeout_seconds_, outer_start_nanos_);
+}
 
 double OverdueTimeout(double grace_seconds) {
   const int64_t start_nanos = innermost_start_nanos;

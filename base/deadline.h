@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "base/cancellation.h"
+#include "base/interrupt.h"
 
 namespace grapnel {
 
@@ -19,8 +20,20 @@ class Deadline {
 
  private:
   Cancellation cancellation_;
+  bool has_timeout_;
   double outer_timeout_seconds_;
   int64_t outer_start_nanos_;
+};
+
+// A Deadline that is also its thread's interrupt, for work that is handed no Cancellation.
+class ThreadDeadline {
+ public:
+  explicit ThreadDeadline(double timeout_seconds)
+      : deadline_(timeout_seconds), interrupt_(&deadline_.cancellation()) {}
+
+ private:
+  const Deadline deadline_;
+  const InterruptScope interrupt_;
 };
 
 // The timeout of the innermost Deadline where it passed over `grace_seconds` ago; else 0. It means

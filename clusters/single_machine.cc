@@ -2,7 +2,6 @@
 
 #include "base/clock.h"
 #include "base/deadline.h"
-#include "base/interrupt.h"
 #include "base/readable_files.h"
 #include "clusters/local_devices.h"
 #include "kernels/gpu/gpu_runtime.h"
@@ -125,8 +124,7 @@ Status SingleMachine::Prepare(const Module& graph, const Feeds& feeds,
     loaded.step = loaded.engine.MakeCallable(loaded.feed_names, fetches);
   }
   {
-    const Deadline deadline(timeout_seconds());
-    const InterruptScope stops_compiling(&deadline.cancellation());
+    const ThreadDeadline deadline(timeout_seconds());
     GN_RETURN_IF_ERROR(loaded.step->Prepare(loaded.feeds));
   }
   optimize_report_ = loaded.step->report();

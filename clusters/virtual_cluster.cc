@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/convert.h"
+#include "base/deadline.h"
 #include "costs/predicted_metadata.h"
 #include "kernels/cpu/cpu_kernels.h"
 #include "proto/device.pb.h"
@@ -144,6 +145,7 @@ Status VirtualCluster::Prepare(const Module& graph, const Feeds& feeds,
   SimulationOptions simulation = simulation_options_;
   if (simulation.cost.threads == 0)
     simulation.cost.threads = config().intra_op_parallelism_threads();
+  const ThreadDeadline deadline(timeout_seconds());
   GN_ASSIGN_OR_RETURN(prepared->workload, BuildWorkload(prepared->item, counting));
   GN_RETURN_IF_ERROR(CheckPlacement(prepared->workload));
   simulation.idle_host_bytes += UnreadConstantBytes(graph.graph, prepared->workload);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/container/flat_hash_map.h"
+#include "base/interrupt.h"
 #include "graph/frames.h"
 #include "graph/order.h"
 #include "grappler/calls.h"
@@ -134,6 +135,7 @@ class Builder {
     const Graph& graph = module_.graph;
     GN_ASSIGN_OR_RETURN(const Shapes shapes, Shapes::Infer(item, {.evaluator = options_.evaluator,
                                                                   .trust_examples = true}));
+    GN_RETURN_IF_ERROR(WithContext(CheckInterrupt(), "shape inference"));
     std::vector<Value> fetches, feeds;
     std::vector<NodeId> targets;
     for (const std::string& name : item.fetches) {

@@ -182,8 +182,7 @@ Status Shield(GrapplerItem& item, const std::string& explain, const PassContext&
 StatusOr<OptimizeReport> Optimize(GrapplerItem& item, const PassSettings& settings,
                                   const PassContext& context) {
   const int64_t start = NowNanos();
-  const Deadline deadline(settings.deadline_seconds);
-  const InterruptScope interrupt_scope(&deadline.cancellation());
+  const ThreadDeadline deadline(settings.deadline_seconds);
   GN_ASSIGN_OR_RETURN(std::vector<Pass> passes, ChoosePasses(settings, context));
   for (const std::string& name : item.fetches) {
     GN_RETURN_IF_ERROR(item.module.graph.ResolveNode(name).status());

@@ -19,6 +19,7 @@ StatusOr<std::vector<Tensor>> KernelEvaluator::Evaluate(const Node& node,
   const FlushDenormals flush;  // As in a step, so that folding changes no result.
   ResourceManager resources;
   const Cancellation cancellation(kTimeoutSeconds);
+  GN_RETURN_IF_ERROR(cancellation.Check());
   const StepEnvironment step{
       .pool = &pool_, .allocator = &HeapAllocator(), .cancellation = &cancellation};
   std::vector<Tensor> outputs(node.outputs.size());

@@ -1,6 +1,7 @@
 #include "session/engine.h"
 
 #include <algorithm>
+#include <chrono>
 
 #include "base/interrupt.h"
 #include "kernels/cpu/cpu_kernels.h"
@@ -58,7 +59,7 @@ class Engine::Step final : public Callable {
   const std::vector<std::string> feeds_;
   const std::vector<std::string> fetches_;
   const bool optimize_;
-  std::mutex compiling_;
+  std::timed_mutex compiling_;
   // At most three. Old ones stay, since a concurrent step may still be running them.
   std::vector<std::unique_ptr<Compiled>> plans_;
   std::atomic<const Compiled*> current_ = nullptr;
@@ -120,7 +121,12 @@ StatusOr<const Compiled*> Engine::Step::PlanFor(absl::Span<const Tensor> feeds) 
   };
   if (const Compiled* plan = current_; holds(plan)) return plan;
 
-  const std::lock_guard lock(compiling_);
+  std::unique_lock lock(compiling_, std::defer_lock);
+  // By the system clock, since ThreadSanitizer does not see a lock that the steady one times.
+  constexpr std::chrono::milliseconds kPoll(Cancellation::kPollMillis);
+  while (!lock.try_lock_until(std::chrono::system_clock::now() + kPoll)) {
+    GN_RETURN_IF_ERROR(CheckInterrupt());
+  }
   const Compiled* old = current_;
   if (holds(old)) return old;
   const bool folds = engine_.options_.passes.Has("constfold");

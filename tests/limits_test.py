@@ -162,6 +162,14 @@ class TimeoutTest(cli_test.CommandTest):
                 self.assert_refused([*command, model, "--timeout", 0.2], "the passes", "timed out", status=3)
         self.assertFalse(out.exists())
 
+    def test_evaluating_small_constants_stops_in_every_analysis(self):
+        start = [splat("points", "DT_FLOAT", "float_val: [1, 2, 3]", 3, 1), constant("two", "DT_INT64", "int64_val: 2")]
+        start += [constant("retries", "DT_INT64", f"int64_val: {10**15}")]
+        picks = [op(f"y{i}", "KmeansPlusPlusInitialization", "points", "two", "two", "retries") for i in range(50)]
+        for command in (["inspect"], ["simulate"], ["check", "--max-flops", "1G"]):
+            words = [*command, self.graph(*start, *picks), "--passes", "none", "--timeout", 0.2]
+            self.assert_refused(words, "shape inference", "timed out", status=3)
+
     def test_kernels_stop_by_themselves(self):
         """The error names the node, which the watchdog's would not."""
         window = "list { i: [1, 1, 400000, 1] }"

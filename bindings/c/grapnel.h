@@ -232,7 +232,8 @@ grapnel_status* grapnel_answer_output(const grapnel_answer* answer, size_t index
 grapnel_status* grapnel_answer_graph(const grapnel_answer* answer, grapnel_graph** out);
 void grapnel_answer_free(grapnel_answer* answer);
 
-// The `grapnel` program itself: it prints, and gives the exit status.
+// The `grapnel` program itself: it prints, and gives the exit status. It ends the process where
+// work outlasts --timeout and cannot be cancelled.
 int grapnel_main(int argc, const char* const* argv);
 
 // ---- Servers ----

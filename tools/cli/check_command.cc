@@ -4,6 +4,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "base/deadline.h"
 #include "formats/files.h"
 #include "kernels/cpu/cpu_kernels.h"
 #include "runtime/kernel_evaluator.h"
@@ -46,7 +47,9 @@ struct Budget {
 
 // Flops and nodes are the model's own, so that better passes do not hide a larger model. Gives the
 // first node whose work is unknown, or "".
-StatusOr<std::string> CountWork(const GrapplerItem& item, StepCosts& costs) {
+StatusOr<std::string> CountWork(const GrapplerItem& item, const Flags& flags, StepCosts& costs) {
+  GN_ASSIGN_OR_RETURN(const double timeout_seconds, TimeoutOf(flags));
+  const ThreadDeadline deadline(timeout_seconds);
   ThreadPool pool(1);
   const KernelEvaluator evaluator(CpuKernels(), pool);
   GN_ASSIGN_OR_RETURN(const Workload workload, BuildWorkload(item, {.evaluator = &evaluator}));
@@ -248,7 +251,7 @@ StatusOr<Answer> CheckCommand(const Flags& flags) {
   GN_ASSIGN_OR_RETURN(StepCosts now, DescribeSetup(flags, variant));
   if (baseline && !flags.check.update)
     GN_RETURN_IF_ERROR(RequireSameSetup(flags.check.baseline, *baseline, now));
-  GN_ASSIGN_OR_RETURN(const std::string uncounted, CountWork(variant.item, now));
+  GN_ASSIGN_OR_RETURN(const std::string uncounted, CountWork(variant.item, flags, now));
   for (const Metric& metric : kMetrics) {
     if (flags.check.*metric.limit || !flags.check.baseline.empty())
       GN_RETURN_IF_ERROR(RequireKnownWork(flags, flags.model, uncounted, metric));
@@ -281,7 +284,7 @@ Status CheckSlowdown(const Flags& flags, const Variant& a, const Variant& b, con
   for (const Variant* side : {&a, &b}) {
     if (!flags.simulate) break;
     StepCosts counts;
-    GN_ASSIGN_OR_RETURN(const std::string uncounted, CountWork(side->item, counts));
+    GN_ASSIGN_OR_RETURN(const std::string uncounted, CountWork(side->item, flags, counts));
     const bool is_other = side == &b && !flags.other_model.empty();
     GN_RETURN_IF_ERROR(
         RequireKnownWork(flags, is_other ? flags.other_model : flags.model, uncounted, kTime));

@@ -1,5 +1,6 @@
 // `inspect`, `passes` and `devices`: the commands that describe, and run nothing.
 #include "absl/strings/str_join.h"
+#include "base/deadline.h"
 #include "grappler/shapes.h"
 #include "grappler/summary.h"
 #include "kernels/cpu/cpu_kernels.h"
@@ -85,6 +86,8 @@ StatusOr<Answer> InspectCommand(const Flags& flags) {
   const Model& model = subject.model;
   ThreadPool pool(1);
   const KernelEvaluator evaluator(CpuKernels(), pool);
+  GN_ASSIGN_OR_RETURN(const double timeout_seconds, TimeoutOf(flags));
+  const ThreadDeadline deadline(timeout_seconds);
   GN_ASSIGN_OR_RETURN(const ModelSummary summary,
                       Summarize(subject.built.item, {.evaluator = &evaluator}));
 
