@@ -159,24 +159,6 @@ class Attempt {
   size_t current_ = 0;
 };
 
-// It has a report of its own, so that no limit on time or rewrites leaves it out.
-Status Shield(GrapplerItem& item, const std::string& explain, const PassContext& context,
-              OptimizeReport& report) {
-  const int64_t start = NowNanos();
-  const PassSettings settings{.explain = explain};
-  OptimizeReport own;
-  PassReport pass{.name = "shield", .nodes_before = item.module.graph.node_count()};
-  PassRun run(item, settings, context, own, pass, start);
-  GN_RETURN_IF_ERROR(ShieldFromGrappler(run));
-  GN_RETURN_IF_ERROR(CheckInterrupt());
-  if (own.rewrites == 0) return OkStatus();
-  report.nodes_after = pass.nodes_after = item.module.graph.node_count();
-  pass.seconds = SecondsSince(start);
-  report.passes.push_back(std::move(pass));
-  std::ranges::move(own.explanations, std::back_inserter(report.explanations));
-  return OkStatus();
-}
-
 }  // namespace
 
 StatusOr<OptimizeReport> Optimize(GrapplerItem& item, const PassSettings& settings,
@@ -209,7 +191,7 @@ StatusOr<OptimizeReport> Optimize(GrapplerItem& item, const PassSettings& settin
     if (report.ok()) {
       TidyColocations(item.module, original);
       if (context.target == Target::kPortable && !context.is_transform) {
-        GN_RETURN_IF_ERROR(Shield(item, settings.explain, context, *report));
+        GN_RETURN_IF_ERROR(ShieldFromGrappler(item, settings.explain, context, *report));
         if (item.keep_functions) RestoreFunctions(original, item.module);
       }
       report->seconds = SecondsSince(start);

@@ -40,6 +40,9 @@ class Generator : public Dice {
     const int rank = Pick({2, 3, 3, 4, 4, 4, 4, 4, 5});
     Dims dims = {Pick({1, 2, 3})};
     while (dims.size() < rank - 1) dims.push_back(Pick({3, 4, 5, rank == 5 ? 4 : 8}));
+    // Long and wide enough for a matmul to become a convolution.
+    is_large_ = rank == 3 && OneIn(6);
+    if (is_large_) dims[1] = 32;
     dims.push_back(Width());
     Features x = Input(dims);
     for (int blocks = 1 + Below(4); blocks > 0; --blocks) x = Remember(Block(x));
@@ -80,7 +83,7 @@ class Generator : public Dice {
     return Either(OneIn(5) ? "Add" : "AddV2", a, b);
   }
 
-  int64_t Width() { return Pick({4, 4, 6, 8, 8, 16}); }
+  int64_t Width() { return is_large_ ? 32 : Pick({4, 4, 6, 8, 8, 16}); }
 
   Features Remember(const Features& x) { return values_.emplace_back(x); }
   Features Any() { return values_[Below(static_cast<int>(values_.size()))]; }
@@ -146,7 +149,10 @@ class Generator : public Dice {
   }
 
   Features Block(Features x) {
-    const int kind = Below(16);
+    const int kind = Below(20);
+    if (kind >= 18) return Tail(Siblings(x));
+    if (kind == 17) return Cropped(Tail(Layer(x)));
+    if (kind == 16 && x.rank() == 4) return OneIn(2) ? Pool(x) : Tail(DilatedByBatches(x));
     if (kind < 3) return Tail(Normalization(x));
     if (kind < 4) return Activation(SecondHalf(x));
     if (kind < 6 && x.rank() == 3 && x.channels() % 2 == 0) return Attention(x);
@@ -163,6 +169,66 @@ class Generator : public Dice {
       return Dense(x, width);
     }
     return x.rank() == 3 ? Convolution1D(x, width) : Convolution(x, width);
+  }
+
+  // Two layers of one input, which grapnel may merge.
+  Features Siblings(const Features& x) {
+    const int64_t width = Width();
+    const auto branch = [&] {
+      if (x.rank() != 4) return OneIn(2) ? Dense(x, width) : Activation(Dense(x, width));
+      Features y = x;
+      y.dims.back() = width;
+      y.name = Emit("Conv2D(", x.name, ", ",
+                    Weights({1, 1, x.channels(), width}, 0, std::sqrt(3.0 / x.channels())),
+                    ", strides=[1,1,1,1], padding='SAME')");
+      return OneIn(2) ? y : Activation(y);
+    };
+    Features y = branch();
+    const std::string other = branch().name;
+    if (OneIn(2) || width > 8) {
+      y.name = Either(Pick({"AddV2", "Maximum"}), y.name, other);
+      return y;
+    }
+    y.name = Emit("ConcatV2(", y.name, ", ", other, ", ", Emit("int32[]{-1}"), ")");
+    y.dims.back() *= 2;
+    return y;
+  }
+
+  // The first of the second axis, as a classifier reads the first token.
+  Features Cropped(Features x) {
+    if (x.rank() == 2) return x;
+    Dims sizes(x.rank(), -1);
+    sizes[1] = x.dims[1] = 1;
+    const std::string begin = Ints(Dims(x.rank()));
+    x.name = Emit("Slice(", x.name, ", ", begin, ", ", Ints(sizes), ")");
+    return x;
+  }
+
+  Features Pool(Features x) {
+    if (OneIn(2)) x = Padded(x, false);
+    const int window = Pick({1, 2, 3});
+    x.name = Emit(dtype_ == DType::kFloat && OneIn(2) ? "AvgPool(" : "MaxPool(", x.name,
+                  ", ksize=", List({1, window, window, 1}), ", strides=[1,2,2,1], padding='SAME')");
+    for (const int axis : {1, 2}) x.dims[axis] = (x.dims[axis] + 1) / 2;
+    return x;
+  }
+
+  // As tf.nn.convolution spells a dilation.
+  Features DilatedByBatches(Features x) {
+    const auto amounts = [&](int border) {
+      return Emit(
+          "int32[2,2]{",
+          absl::StrJoin(Dims{border, border + x.dims[1] % 2, border, border + x.dims[2] % 2}, ","),
+          "}");
+    };
+    const std::string block = Ints({2, 2});
+    const std::string split = Emit("SpaceToBatchND(", x.name, ", ", block, ", ", amounts(2), ")");
+    const std::string filter =
+        Weights({3, 3, x.channels(), x.channels()}, 0, std::sqrt(0.3 / x.channels()));
+    const std::string sums =
+        Emit("Conv2D(", split, ", ", filter, ", strides=[1,1,1,1], padding='VALID')");
+    x.name = Emit("BatchToSpaceND(", sums, ", ", block, ", ", amounts(0), ")");
+    return x;
   }
 
   Features Reshaped(const Features& x, const Dims& dims) {
@@ -484,6 +550,7 @@ class Generator : public Dice {
 
   const DType dtype_;
   const int variable_odds_;
+  bool is_large_ = false;
   int nodes_ = 0;
   std::string text_;
   std::vector<Features> values_;  // Those that others may read again, or fetch.

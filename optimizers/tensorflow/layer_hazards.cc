@@ -80,7 +80,7 @@ Cuts SharedResidual(Operand activation) {
 // LeakyRelu to any fused convolution, whether or not a kernel has that list, or others read it.
 Cuts LeakyReluAfterConvolution(Operand root) {
   const Operand x = root.input(0);
-  if (!MayJoinConvolution(x) || IsConvolution(x)) return {};
+  if (!MayJoinConvolution(x) || x.Is({"Conv2D"})) return {};
   const bool is_right =
       IsBiasedConvolution(x, true) || (IsResidualSum(x) && root.attr("alpha").real() == 0.2F);
   return is_right && x.HasReaders(1) ? Cuts() : Cuts{x};
@@ -93,10 +93,16 @@ Cuts SpeltActivationAfterConvolution(Operand root) {
   for (const auto& [branch, source] : {std::pair(inner, x), std::pair(x, inner)}) {
     const Operand again = branch.Is({"Tanh"}) ? branch.input(0).If({"Softplus"}).input(0)
                                               : branch.ScalarAndOther().second;
-    if (again != source || !MayJoinConvolution(source) || IsConvolution(source)) continue;
+    if (again != source || !MayJoinConvolution(source) || source.Is({"Conv2D"})) continue;
     if (!IsBiasedConvolution(source, false) || !source.HasReaders(2)) return {source, again};
   }
   return {};
+}
+
+// They are fused, but into a list of ops that no kernel has.
+Cuts TanhAfterBatchNorm(Operand root) {
+  const Operand x = root.input(0);
+  return IsBatchNorm(x) && IsConvolution(x.input(0)) ? Cuts{x} : Cuts();
 }
 
 // The fusion drops the convolution's own padding, reads the amounts as int32, pads only in space
@@ -160,6 +166,7 @@ std::vector<Hazard> LayerHazards() {
       {"shared_residual", {"Relu", "Relu6", "Elu", "LeakyRelu"}, SharedResidual},
       {"activation_after_convolution", {"LeakyRelu"}, LeakyReluAfterConvolution},
       {"activation_after_convolution", {"Maximum", "Mul"}, SpeltActivationAfterConvolution},
+      {"activation_after_convolution", {"Tanh"}, TanhAfterBatchNorm},
       {"pad_before_conv3d", {"Conv3D"}, PadBeforeConv3D},
       {"attention_scores", {"Add", "AddV2"}, MisreadAttentionScores},
   };

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <set>
 
+#include "base/clock.h"
+#include "base/interrupt.h"
 #include "optimizers/exposure.h"
 #include "optimizers/tensorflow/hazards.h"
 
@@ -133,11 +135,24 @@ class Shield {
 
 }  // namespace
 
-Status ShieldFromGrappler(PassRun& run) {
-  return run.ForEachGraph([](Scope& scope) {
+Status ShieldFromGrappler(GrapplerItem& item, const std::string& explain,
+                          const PassContext& context, OptimizeReport& report) {
+  const int64_t start = NowNanos();
+  const PassSettings settings{.explain = explain};
+  OptimizeReport own;
+  PassReport pass{.name = "shield", .nodes_before = item.module.graph.node_count()};
+  PassRun run(item, settings, context, own, pass, start);
+  GN_RETURN_IF_ERROR(run.ForEachGraph([](Scope& scope) {
     GN_ASSIGN_OR_RETURN(const Shapes shapes, scope.InferShapes());
     return Shield(scope, shapes).Run();
-  });
+  }));
+  GN_RETURN_IF_ERROR(CheckInterrupt());
+  if (own.rewrites == 0) return OkStatus();
+  report.nodes_after = pass.nodes_after = item.module.graph.node_count();
+  pass.seconds = SecondsSince(start);
+  report.passes.push_back(std::move(pass));
+  std::ranges::move(own.explanations, std::back_inserter(report.explanations));
+  return OkStatus();
 }
 
 }  // namespace grapnel

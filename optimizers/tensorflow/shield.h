@@ -3,10 +3,13 @@
 // a written graph breaks up the patterns that Grappler gets wrong.
 #pragma once
 
-#include "optimizers/pass_run.h"
+#include "optimizers/pipeline.h"
 
 namespace grapnel {
 
-Status ShieldFromGrappler(PassRun& run);
+// `Optimize` ends with this wherever it runs a pass for TensorFlow. No limit on time or rewrites
+// applies. `explain` is as in PassSettings; what it does is added to `report`.
+Status ShieldFromGrappler(GrapplerItem& item, const std::string& explain,
+                          const PassContext& context, OptimizeReport& report);
 
 }  // namespace grapnel

@@ -41,6 +41,8 @@ TEST(ShieldTest, KeepsTheSlopeAfterAResidual) {
          {"s = AddV2(biased, x)\ny = LeakyRelu(s, alpha=0.2)", ""},
          {"s = AddV2(biased, x)\ny = LeakyRelu(s, alpha=0.1)",
           "LeakyRelu(EnsureShape(AddV2(BiasAdd(Conv2D(x, #), #), x)))"},
+         {"v = float32[2]{2}\nn = FusedBatchNorm(c, v, b, b, v, is_training=false)\ny = Tanh(n)",
+          "*"},
          {"s = AddV2(biased, x)\np = Softplus(s)\nt = Tanh(p)\ny = Mul(s, t)", "*"}});
   Check("shared_residual", kImage,
         {{"s = AddV2(biased, x)\ny = Relu(s)", ""},

@@ -8,6 +8,7 @@
 #include "graph/attr_text.h"
 #include "kernels/cpu/cpu_kernels.h"
 #include "optimizers/stored_state.h"
+#include "optimizers/tensorflow/shield.h"
 #include "optimizers/transforms.h"
 #include "runtime/kernel_evaluator.h"
 #include "session/session.h"
@@ -153,6 +154,11 @@ StatusOr<OptimizeReport> RewriteModel(Subject& subject, ModelFormat format,
   model.module.graph = Graph(model.module.graph.ops());  // SaveModel may still need the functions.
   GN_RETURN_IF_ERROR(TransformBeforePasses(item, flags));
   GN_ASSIGN_OR_RETURN(OptimizeReport report, Optimize(item, passes, context));
+  const bool is_edited =
+      flags.strip_unused || flags.remove_training_nodes || !flags.fixed_shapes.empty();
+  if (is_edited && report.passes.empty()) {
+    GN_RETURN_IF_ERROR(ShieldFromGrappler(item, passes.explain, context, report));
+  }
   context.variable_values.clear();
   GN_RETURN_IF_ERROR(state.CheckNothingIsLost(item));
   GN_RETURN_IF_ERROR(TransformAfterPasses(subject.built, is_graph_def, flags));
