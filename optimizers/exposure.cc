@@ -1,6 +1,7 @@
 #include "optimizers/exposure.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <set>
 
@@ -135,6 +136,15 @@ class Reader {
 };
 
 }  // namespace
+
+bool AreExactWeights(const Tensor& weights) {
+  constexpr uint32_t kBitsPastTheEighth = 0xffff;
+  const auto is_short = [](float weight) {
+    return (std::bit_cast<uint32_t>(weight) & kBitsPastTheEighth) == 0;
+  };
+  return weights.dtype() == DType::kFloat &&
+         std::ranges::all_of(weights.values<float>(), is_short) && !LooksTrained(weights);
+}
 
 // Depth first. The search stops at a loop's back edge, so it meets no cycle.
 Exposure ExposureAnalysis::Of(const Graph& graph, const Shapes& shapes, NodeId id) {

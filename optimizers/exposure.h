@@ -20,6 +20,11 @@ enum class Exposure : uint8_t {
   kAmplified,  // It reaches a step, as in Floor or Less, or a pole, as in Log or a divisor.
 };
 
+// Whether the weights are a few short numbers, as in a finite difference. A layer of them can
+// cancel a large part of its input without error, which it would not once they were scaled or
+// transformed.
+bool AreExactWeights(const Tensor& weights);
+
 // Remembers its answers, which no rewrite that keeps the graph's meaning changes.
 class ExposureAnalysis {
  public:

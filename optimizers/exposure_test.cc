@@ -1,20 +1,22 @@
 #include <cmath>
 
 #include "absl/strings/str_join.h"
+#include "absl/strings/substitute.h"
 #include "tests/rewrite_harness.h"
 
 namespace grapnel {
 namespace {
 
-// `s` is a sum of the inputs, divided by nine.
-std::string Blur(absl::string_view rest) {
-  return Str(R"(
+// `s` is a weighted sum of the inputs, divided by nine.
+std::string Blur(absl::string_view rest, double weight = 0.3) {
+  return Str(absl::Substitute(R"(
     x = Placeholder(dtype=float32, shape=[?,9])
-    w = float32[9,4]{1}
+    w = float32[9,4]{$0}
     nine = float32[]{9}
     p = MatMul(x, w)
     s = RealDiv(p, nine)
   )",
+                              weight),
              rest);
 }
 
@@ -77,14 +79,26 @@ float FirstResult(const std::string& graph, const char* input) {
 
 TEST(ExposureTest, ABlurOfFlatImagesKeepsEveryLevel) {
   for (int level = 0; level < 256; level += 7) {
-    EXPECT_EQ(FirstResult(Blur("y = Floor(s)"), Str("float32[1,9]{", level, "}").c_str()), level);
+    EXPECT_EQ(FirstResult(Blur("y = Floor(s)", 1), Str("float32[1,9]{", level, "}").c_str()),
+              level);
   }
+}
+
+TEST(ExposureTest, ExactWeightsStillCancel) {
+  const char* graph = R"(
+    x = Placeholder(dtype=float32, shape=[1,2])
+    w = float32[2,1]{1, -1}
+    step = float32[]{0.3}
+    p = MatMul(x, w)
+    y = RealDiv(p, step))";
+  EXPECT_EQ(FirstResult(graph, "float32[1,2]{1000001, 1000000}"), 1 / 0.3F);
+  EXPECT_EQ(Folds(graph, /*fast_math=*/true), 1);
 }
 
 TEST(ExposureTest, AGuardSurvives) {
   const std::string start = R"(
     x = Placeholder(dtype=float32, shape=[1,2])
-    w = float32[2,1]{0.5}
+    w = float32[2,1]{0.3, 0.7}
     one = float32[]{1}
     guard = float32[1]{1e-8}
     p = MatMul(x, w)

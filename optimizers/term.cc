@@ -13,9 +13,10 @@ const Node& Term::node() const { return facts_->graph().node(value_.node); }
 
 const PassContext& Term::context() const { return facts_->scope.context(); }
 
+bool Term::has_fast_math() const { return facts_->scope.run().settings().fast_math; }
+
 Exposure Term::exposure() const {
-  const bool is_ignored = facts_->scope.run().settings().fast_math;
-  return is_ignored ? Exposure::kNone : facts_->ExposureOf(value_.node);
+  return has_fast_math() ? Exposure::kNone : facts_->ExposureOf(value_.node);
 }
 
 absl::string_view Term::op() const {

@@ -70,6 +70,7 @@ class Term {
   // These must not be called on null.
   const Node& node() const;
   const PassContext& context() const;
+  bool has_fast_math() const;
   // What a new rounding error in this value would meet. Under fast math, nothing.
   Exposure exposure() const;
   bool is_native() const { return context().target == Target::kNative; }

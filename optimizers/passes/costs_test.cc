@@ -39,7 +39,7 @@ Rewritten Rewrite(const GrapplerItem& plain, const char* spec, const PassContext
 
 constexpr char kNhwcLayers[] = R"(
     x = Placeholder(dtype=float32, shape=[2,5,4,2])
-    w = float32[2,1,2,2]{1, -2, 3, 0.5, -1, 2, 0.25, 4}
+    w = float32[2,1,2,2]{1, -2, 3, 0.6, -1, 2, 0.25, 4}
     b = float32[2]{1, 2}
     c = Conv2D(x, w, strides=[1,2,1,1], padding='SAME')
     n = FusedBatchNormV3(c, b, b, b, b, is_training=false)

@@ -94,7 +94,14 @@ std::optional<Affine> ReadArithmetic(Term root) {
                         : Affine{x, {}, Negated(values)};
 }
 
-// Invalid unless every result is finite. Subnormal results become zero, as TensorFlow reads them.
+float Largest(absl::Span<const float> values) {
+  float largest = 0;
+  for (const float value : values) largest = std::max(largest, std::abs(value));
+  return largest;
+}
+
+// Invalid unless every result is finite. Subnormal results, which the dead channels of a batch norm
+// give, become zero, as TensorFlow reads them. Invalid too where all results are nearly that small.
 Tensor ScaleWeights(Term layer, const Channels& scale) {
   const Tensor* weights = layer.input(1).constant();
   if (!weights || weights->size() == 0 || weights->size() % scale.size() != 0) return {};
@@ -112,7 +119,10 @@ Tensor ScaleWeights(Term layer, const Channels& scale) {
       }
     }
   }
-  return AllFinite(scaled->values<float>()) ? *std::move(scaled) : Tensor();
+  const absl::Span<const float> results = scaled->values<float>();
+  const auto is_safe = [](float result) { return std::abs(result) >= FLT_MIN / FLT_EPSILON; };
+  return AllFinite(results) && std::ranges::any_of(results, is_safe) ? *std::move(scaled)
+                                                                     : Tensor();
 }
 
 // Whether it only scales by powers of two, or gives a layer its first bias.
@@ -124,14 +134,11 @@ bool FoldsExactly(const Affine& affine, bool has_bias) {
   return std::ranges::all_of(affine.scale, is_power_of_two) && (affine.shift.empty() || !has_bias);
 }
 
-// Whether the shift is one small number, of which a sum with the bias would keep too few bits.
+// Whether the shift is so small that a sum with the bias would keep few of its bits.
 bool LosesGuard(const Affine& affine, const Channels& bias) {
   constexpr float kSmallestShare = 0x1p-12F;
-  if (affine.shift.empty() || !affine.scale.empty()) return false;
-  const float guard = affine.shift[0];
-  return guard != 0 && std::ranges::count(affine.shift, guard) == affine.shift.size() &&
-         std::ranges::any_of(
-             bias, [&](float b) { return std::abs(guard) < kSmallestShare * std::abs(b); });
+  const float guard = Largest(affine.shift);
+  return affine.scale.empty() && guard > 0 && guard < kSmallestShare * Largest(bias);
 }
 
 // (x·W + b) * s + t = x·(W * s) + (b * s + t)
@@ -140,6 +147,7 @@ Outcome FoldAffine(Term root, const Affine& affine, Patch& patch) {
   GN_MATCH(layer, "its operand is not a layer that only it reads");
   const bool is_exact = affine.is_exact && FoldsExactly(affine, affine.x != layer);
   GN_MATCH(is_exact || root.exposure() == Exposure::kNone, "what follows may amplify its rounding");
+  GN_MATCH(is_exact || !HasExactWeights(layer), "the layer's sums may be exact");
   Channels bias = affine.shift;
   if (affine.x != layer) {
     const Channels old_bias = VectorOf(affine.x.input(1), affine.x);

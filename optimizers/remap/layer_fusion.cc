@@ -91,6 +91,7 @@ Outcome AllowFastConvolution(Term root, Patch& patch) {
   GN_MATCH(layer && filter && filter->rank() == 4 && filter->dim(0) == 3 && filter->dim(1) == 3,
            "it is not a native layer with a constant 3x3 filter");
   GN_MATCH(root.exposure() == Exposure::kNone, "what follows may amplify its rounding");
+  GN_MATCH(!HasExactWeights(root), "the layer's sums may be exact");
   layer->attrs.Set("allow_winograd", true);
   return layer->Replace(root, patch);
 }

@@ -27,6 +27,11 @@ bool IsChannelVector(Term operand, Term layer) {
          operand.shape().num_elements() == channels && operand.rank() <= layer.rank();
 }
 
+bool HasExactWeights(Term layer) {
+  const Tensor* weights = layer.input(1).constant();
+  return weights && !layer.has_fast_math() && AreExactWeights(*weights);
+}
+
 bool AllFinite(absl::Span<const float> values) {
   return std::ranges::all_of(values, [](float value) { return std::isfinite(value); });
 }

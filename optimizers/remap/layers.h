@@ -15,6 +15,9 @@ Term IfLastAxisBiasAdd(Term term);
 // binary op, to leave the layer's shape as it is.
 bool IsChannelVector(Term operand, Term layer);
 
+// See AreExactWeights. Never under fast math.
+bool HasExactWeights(Term layer);
+
 bool AllFinite(absl::Span<const float> values);
 
 }  // namespace grapnel

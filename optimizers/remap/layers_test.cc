@@ -7,12 +7,12 @@ constexpr Target kPortable = Target::kPortable;
 
 constexpr char kMatrices[] = R"(
   x = Placeholder(dtype=float32, shape=[?,2])
-  w = float32[2,2]{1, -2, 3, 0.5}
+  w = float32[2,2]{1, -2, 3, 0.6}
   b = float32[2]{0.5, -1}
 )";
 constexpr char kImages[] = R"(
   x = Placeholder(dtype=float32, shape=[1,4,2,2])
-  w = float32[2,1,2,2]{1, -2, 3, 0.5, -1, 2, 0.25, 4}
+  w = float32[2,1,2,2]{1, -2, 3, 0.6, -1, 2, 0.25, 4}
   b = float32[2]{0.5, -1}
   v = float32[2]{2, 0.5}
 )";

@@ -94,7 +94,9 @@ class Shield {
     const bool divides = constant.edge().index == 1 && root.Is({"RealDiv", "Div"});
     const bool regroups = scales ? x.Is({"Mul", "RealDiv", "Div", "Conv2D", "Conv3D"})
                                  : x.Is({"Add", "AddV2", "Sub", "BiasAdd"});
-    if ((divides || regroups) && exposure_.Of(graph_, shapes_, root.id()) == Exposure::kAmplified) {
+    // Hiding a divisor costs next to nothing, so a possible reader is reason enough.
+    const Exposure enough = divides ? Exposure::kUnseen : Exposure::kAmplified;
+    if ((divides || regroups) && exposure_.Of(graph_, shapes_, root.id()) >= enough) {
       barriers_.push_back({"exposed_rounding", divides ? constant.edge() : x.edge(), divides});
     }
   }

@@ -13,8 +13,9 @@ namespace {
 constexpr float kNegligibleWeight = 0x1p-10F;
 // Below the ninth that one masked tap makes.
 constexpr float kMostNegligibleShare = 1.0F / 16;
-// Winograd's error is near 1e-6 of a tile's largest pixel, and so stays near 1e-4 of its smallest.
-constexpr float kWidestPixelRatio = 128;
+// Winograd's error is near 1e-6 of a tile's largest pixel, and so stays under 1e-4 of its smallest.
+// On photographs, the tiles of a trained ResNet-50 reach a ratio of 11.
+constexpr float kWidestPixelRatio = 64;
 
 // The sizes of a filter's weights, as [tap][channel][output].
 struct Magnitudes {
