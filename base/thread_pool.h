@@ -8,11 +8,12 @@
 
 namespace grapnel {
 
-// The cores that this process may run on.
+// The cores that this process may use, within its container's quota.
 int AvailableCores();
 
-// The caller works too, so `threads` - 1 workers are started. They spin briefly between jobs and
-// then sleep. Thread-safe: a call that finds the pool busy, a nested one too, runs on its caller.
+// The caller works too. At most one thread runs for each core, and `size()` is at most four for
+// each. Workers spin briefly between jobs and then sleep. Thread-safe: a call that finds the pool
+// busy, a nested one too, runs on its caller.
 class ThreadPool {
  public:
   explicit ThreadPool(int threads);

@@ -18,7 +18,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define GRAPNEL_VERSION "0.1.0"
+#define GRAPNEL_VERSION "0.2.0"
 
 #ifdef __cplusplus
 extern "C" {
