@@ -129,7 +129,9 @@ class FileAccessTest(CommandTest):
 
     def test_kernels_have_no_other_way_to_a_file(self):
         opens = r"^ +U (f?open(at)?|opendir|glob|access|[lf]?stat|std::basic_(i?fstream|filebuf)|std::filesystem::"
-        opens += r"|grapnel::(ReadFile|ReadNpy|ReadMessage|ListFolder|MappedFile::Open|IsFolder|CheckpointReader::Open))"
+        opens += (
+            r"|grapnel::(ReadFile|ReadNpy|ReadMessage|ListFolder|MappedFile::Open|IsFolder|CheckpointReader::Open))"
+        )
         archives = list(Path("kernels").rglob("*.a"))
         self.assertTrue(archives)
         symbols = subprocess.run(["nm", "-uC", *archives], check=True, capture_output=True, text=True).stdout
