@@ -43,8 +43,10 @@ TEST(ExposureTest, NoScaleIsFoldedAheadOfAStepOrAPole) {
            "a = int32[]{1}\ny = ArgMax(s, a)",
            "y = Neg(s)\nr = Relu(s)\nt = int32[1]{-1}\nv = Reshape(r, t)\ny1 = Round(v)",
            "e = float32[4,4]{0.25}\nq = MatMul(s, e)\ny = Floor(q)",
-           "y = PartitionedCall(s, f=F, Tout=[float32])\nfunction F(a: float32) -> (b) {\nb = "
-           "Floor(a)\n}",
+           R"(y = PartitionedCall(s, f=F, Tout=[float32])
+              function F(a: float32) -> (b) {
+                b = Floor(a)
+              })",
        }) {
     EXPECT_EQ(Folds(Blur(rest)), 0) << rest;
     EXPECT_EQ(Folds(Blur(rest), /*fast_math=*/true), 1) << rest;
