@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/match.h"
+#include "formats/control_flow_contexts.h"
 #include "formats/tensor_proto.h"
 
 namespace grapnel {
@@ -152,6 +153,7 @@ Status ReadMetaGraph(const proto::MetaGraphDef& meta_graph, Model& model) {
     const auto found = model.collections.find(key);
     if (model.init_ops.empty() && found != model.collections.end()) model.init_ops = found->second;
   }
+  model.control_flow_tensors = TensorsInControlFlowContexts(meta_graph);
   Names& referenced = model.referenced_names;
   if (const proto::SaverDef& saver = meta_graph.saver_def(); !saver.restore_op_name().empty()) {
     model.saver = {saver.filename_tensor_name(), saver.save_tensor_name(), saver.restore_op_name()};
@@ -170,10 +172,10 @@ void DropStaleCollections(const Graph& graph, proto::MetaGraphDef& meta_graph) {
   const auto is_missing = [&graph](const std::string& name) {
     return graph.Find(TensorName::Parse(name).node) == kNoNode;
   };
-  // These list every tensor within a branch or a loop, and serve only to build new gradients.
-  EraseIf(*meta_graph.mutable_collection_def(), [](const auto& entry) {
-    return entry.key() == "cond_context" || entry.key() == "while_context";
-  });
+  if (std::ranges::any_of(TensorsInControlFlowContexts(meta_graph), is_missing)) {
+    EraseIf(*meta_graph.mutable_collection_def(),
+            [](const auto& entry) { return HoldsControlFlowContexts(entry.key()); });
+  }
   for (auto& entry : *meta_graph.mutable_collection_def()) {
     proto::CollectionDef& collection = *entry.mutable_value();
     if (collection.has_node_list()) {

@@ -69,6 +69,8 @@ struct Model {
   std::map<std::string, std::vector<std::string>> collections;
   // Every name that the MetaGraph holds outside its graph. TensorFlow's loaders look them up.
   std::vector<std::string> referenced_names;
+  // The tensors of version 1 branches and loops. TensorFlow differentiates these only as they are.
+  std::vector<std::string> control_flow_tensors;
   // For SaveModel: a serialized SavedModel whose first MetaGraph is this one, without its graph.
   std::string passthrough;
 };

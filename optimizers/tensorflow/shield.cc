@@ -117,6 +117,9 @@ class Shield {
     std::map<std::pair<Value, bool>, NodeId> shared;
     for (const auto& [hazard, edge, hides_constant] : barriers_) {
       const Value source = graph_.node(edge.node).inputs[edge.index];
+      // No pass has touched a region whose every value may be fed, and its caller wants it as it
+      // is.
+      if (scope_.IsFed(source.node) && scope_.IsFed(edge.node)) continue;
       if (source.node >= first_new || !scope_.Admit(hazard, edge.node)) continue;
       auto [barrier, is_first] = shared.try_emplace({source, hides_constant});
       if (is_first) {

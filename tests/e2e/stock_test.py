@@ -128,6 +128,34 @@ class StockTest(unittest.TestCase):
                 # Built anew, since a process cannot differentiate two functions of one name.
                 np.testing.assert_allclose(gradient(written.read_bytes()), gradient(build(body)), 1e-5)
 
+    def test_version_1_control_flow_keeps_its_gradients(self):
+        def branch(x, w):
+            return tf.cond(tf.reduce_sum(x) > 0, lambda: tf.tanh(x @ w), lambda: tf.identity(x @ (w * w)))
+
+        def loop(x, w):
+            def body(i, y):
+                return i + 1, branch(y, w) * (tf.constant(0.25) * 2)
+
+            return tf.while_loop(lambda i, _: i < 3, body, [0, x])[1]
+
+        def gradient(prefix):
+            with tf.Graph().as_default() as graph, v1.Session() as session:
+                v1.train.import_meta_graph(f"{prefix}.meta").restore(session, str(prefix))
+                gradients = tf.gradients(graph.get_tensor_by_name("y:0"), v1.trainable_variables())
+                return session.run(gradients, {"x:0": normal(2, 4)})
+
+        v1.disable_control_flow_v2()
+        self.addCleanup(v1.enable_control_flow_v2)
+        for body in (branch, loop):
+            with self.subTest(body=body.__name__):
+                with tf.Graph().as_default(), v1.Session() as session:
+                    w = v1.Variable(normal(4, 4))
+                    tf.identity(body(v1.placeholder(tf.float32, [None, 4], "x") @ w, w), "y")
+                    session.run(w.initializer)
+                    v1.train.Saver().save(session, str(self.model))
+                self.optimize(f"{self.model}.meta", "written.meta", "--fetch", "y")
+                np.testing.assert_allclose(gradient(self.folder / "written"), gradient(self.model), 1e-5)
+
 
 if __name__ == "__main__":
     unittest.main()

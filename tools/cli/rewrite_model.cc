@@ -94,6 +94,13 @@ StatusOr<std::pair<std::string, std::string>> SplitPair(const char* flag, const 
   return std::pair(text.substr(0, equals), text.substr(equals + 1));
 }
 
+// No pass looks into what may be fed, so the loops stay as their contexts describe them.
+void KeepControlFlowDifferentiable(const Model& model, GrapplerItem& item) {
+  for (const std::string& name : model.control_flow_tensors) {
+    if (item.module.graph.ResolveValue(name).ok()) item.keep_feedable.push_back(name);
+  }
+}
+
 // The edits that the passes profit from.
 Status TransformBeforePasses(GrapplerItem& item, const Flags& flags) {
   if (flags.strip_unused) GN_RETURN_IF_ERROR(StripUnusedNodes(item));
@@ -153,6 +160,9 @@ StatusOr<OptimizeReport> RewriteModel(Subject& subject, ModelFormat format,
   }
   model.module.graph = Graph(model.module.graph.ops());  // SaveModel may still need the functions.
   GN_RETURN_IF_ERROR(TransformBeforePasses(item, flags));
+  if (!is_graph_def && !flags.freeze && !flags.strip_unused && !flags.remove_training_nodes) {
+    KeepControlFlowDifferentiable(model, item);
+  }
   GN_ASSIGN_OR_RETURN(OptimizeReport report, Optimize(item, passes, context));
   const bool is_edited =
       flags.strip_unused || flags.remove_training_nodes || !flags.fixed_shapes.empty();
