@@ -6,6 +6,7 @@
 #include "benchmark/benchmark.h"
 #include "kernels/cpu/dense/microkernels.h"
 #include "kernels/cpu/dense/winograd.h"
+#include "kernels/cpu/dense/winograd_safety.h"
 
 namespace grapnel {
 namespace {
@@ -129,9 +130,12 @@ void Convolve(benchmark::State& state) {
   };
   const std::vector<Matrices> copies =
       IsDepthwise(geometry) ? std::vector<Matrices>(1) : ColdCopies(pack);
+  const std::vector<float> channel_weights(inputs, 1);
   size_t next = 0;
   for (auto _ : state) {
     const Matrices& weights = copies[next++ % copies.size()];
+    // The kernel makes this check in every step.
+    if (tile) benchmark::DoNotOptimize(HasEvenTiles(convolution, tile, channel_weights, step));
     const Status status = IsDepthwise(geometry) ? ConvolveDepthwise(convolution, step)
                           : tile ? ConvolveByWinograd(convolution, tile, weights, step).status()
                                  : ConvolveDirectly(convolution, weights, step);

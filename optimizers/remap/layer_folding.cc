@@ -223,6 +223,12 @@ Outcome ReplaceByPadded(Term root, Term convolution, Term input, const Dims& amo
     GN_MATCH(amounts[i] >= 0 && total[i] >= 0, "an amount of padding is negative");
     total[i] = AddDims(total[i], amounts[i]);
   }
+  // oneDNN can crash on a window that lies wholly in the padding.
+  for (int axis = 1; axis <= 2 && !root.is_native(); ++axis) {
+    GN_MATCH(
+        std::max(total[2 * axis], total[2 * axis + 1]) < convolution.input(1).shape().dim(axis - 1),
+        "the padding may be as wide as the filter");
+  }
   changes.Set("padding", "EXPLICIT");
   changes.Set("explicit_paddings", total);
   GN_MATCH(WindowGeometry::FromAttrs({{"padding", "EXPLICIT"},

@@ -94,6 +94,7 @@ TEST(LayerFoldingTest, Padding) {
   CheckRewrites("remap",
                 {
                     {"fold_pad", PaddedConvolution("Pad(x, n)", "VALID"), "Conv2D(x, #)"},
+                    {"fold_pad", PaddedConvolution("Pad(x, n)", "VALID"), "", kPortable},
                     {"fold_pad", PaddedConvolution("Pad(x, n)", "SAME"), ""},
                     {"fold_pad", PaddedConvolution("PadV2(x, n, one)", "VALID"), ""},
                     {"fold_pad_into_max_pool", PaddedPool("VALID"), "_NativePaddedMaxPool(x)"},
