@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "optimizers/power_of_two.h"
 #include "optimizers/rule.h"
 
 namespace grapnel {
@@ -112,10 +113,8 @@ Outcome FuseSquaredDifference(Term root, Patch& patch) {
 Outcome DivisionToProduct(Term root, Patch& patch) {
   constexpr int kLargestExponent = 12;  // Normal in every floating type.
   const std::optional<double> divisor = root.input(1).uniform();
-  int exponent = 0;
-  GN_MATCH(IsFloating(root.dtype()) && divisor &&
-               std::abs(std::frexp(*divisor, &exponent)) == 0.5 &&
-               std::abs(exponent) <= kLargestExponent,
+  GN_MATCH(IsFloating(root.dtype()) && divisor && IsPowerOfTwo(*divisor) &&
+               std::abs(std::ilogb(*divisor) + 1) <= kLargestExponent,
            "the divisor is not a power of two");
   const Value reciprocal = patch.Constant(patch.Compute("Reciprocal", {*root.input(1).constant()}));
   return patch.Replace(root, patch.Add("Mul", {root.input(0), reciprocal}));

@@ -6,6 +6,7 @@
 #include "ops/conv_geometry.h"
 #include "ops/fused_dense.h"
 #include "ops/matmul_geometry.h"
+#include "optimizers/power_of_two.h"
 #include "optimizers/remap/layers.h"
 #include "optimizers/remap/rules.h"
 
@@ -127,11 +128,7 @@ Tensor ScaleWeights(Term layer, const Channels& scale) {
 
 // Whether it only scales by powers of two, or gives a layer its first bias.
 bool FoldsExactly(const Affine& affine, bool has_bias) {
-  const auto is_power_of_two = [](float value) {
-    int exponent = 0;
-    return std::abs(std::frexp(value, &exponent)) == 0.5;
-  };
-  return std::ranges::all_of(affine.scale, is_power_of_two) && (affine.shift.empty() || !has_bias);
+  return std::ranges::all_of(affine.scale, IsPowerOfTwo) && (affine.shift.empty() || !has_bias);
 }
 
 // Whether the shift is so small that a sum with the bias would keep few of its bits.

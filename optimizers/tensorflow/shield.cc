@@ -1,12 +1,12 @@
 #include "optimizers/tensorflow/shield.h"
 
 #include <algorithm>
-#include <cmath>
 #include <set>
 
 #include "base/clock.h"
 #include "base/interrupt.h"
 #include "optimizers/exposure.h"
+#include "optimizers/power_of_two.h"
 #include "optimizers/tensorflow/hazards.h"
 
 namespace grapnel {
@@ -26,11 +26,6 @@ const HazardsByOp& AllHazards() {
     return index;
   }();
   return *by_op;
-}
-
-bool IsPowerOfTwo(double value) {
-  int exponent = 0;
-  return std::abs(std::frexp(value, &exponent)) == 0.5;
 }
 
 class Shield {
