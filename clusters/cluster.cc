@@ -27,6 +27,15 @@ Status Cluster::Run(const Module& graph, const Feeds& feeds,
   return Step(metadata).status();
 }
 
+Status Cluster::Refeed(const Module& graph, const Feeds& feeds,
+                       const std::vector<std::string>& fetches) {
+  return Prepare(graph, feeds, fetches);
+}
+
+StatusOr<StepFunction> Cluster::ShareStep(int) {
+  return Unimplemented("a ", type(), " cluster cannot run several steps at once");
+}
+
 StatusOr<std::vector<double>> Cluster::TimeSteps(int count) {
   std::vector<double> micros;
   while (std::ssize(micros) < count) {

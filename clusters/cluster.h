@@ -7,6 +7,7 @@
 
 #include "costs/run_profile.h"
 #include "grappler/item.h"
+#include "grappler/step_function.h"
 #include "optimizers/pipeline.h"
 #include "proto/config.pb.h"
 #include "proto/metadata.pb.h"
@@ -61,6 +62,13 @@ class Cluster {
   // ops, its queue runners and its warm-up; the same graph again reuses them.
   virtual Status Prepare(const Module& graph, const Feeds& feeds,
                          const std::vector<std::string>& fetches) = 0;
+  // Prepare, for a caller that has changed only the feeds' values since the last. A cluster then
+  // need not read the graph to know it.
+  virtual Status Refeed(const Module& graph, const Feeds& feeds,
+                        const std::vector<std::string>& fetches);
+  // The prepared step, for up to `callers` threads at once, each with feeds of its own. It lasts
+  // until the next Prepare or Shutdown. Unimplemented on a cluster that computes no values.
+  virtual StatusOr<StepFunction> ShareStep(int callers);
   // Runs the prepared step. Given `metadata`, and with detailed stats on, it traces the step and
   // fills in StepStats and the merged cost graph. Tracing slows a step, so time others. A node's
   // timeline label is "name = Op(inputs)", and its time is `op_end_rel_nanos - op_start_rel_nanos`.

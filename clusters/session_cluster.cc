@@ -96,6 +96,22 @@ Status SessionCluster::PrepareStep(const Feeds& feeds, const std::vector<std::st
   return OkStatus();
 }
 
+Status SessionCluster::Refeed(const Module& graph, const Feeds& feeds,
+                              const std::vector<std::string>& fetches) {
+  if (!loaded_) return Prepare(graph, feeds, fetches);
+  const Status status = PrepareStep(feeds, fetches);
+  return status.ok() ? status : HandleFailure(status);
+}
+
+StatusOr<StepFunction> SessionCluster::ShareStep(int) {
+  if (!loaded_ || !loaded_->step) return FailedPrecondition("no step is prepared");
+  return StepFunction([step = loaded_->step.get()](absl::Span<const Tensor> feeds,
+                                                   std::vector<Tensor>& outputs,
+                                                   const Cancellation& cancellation) {
+    return step->Run(feeds, outputs, cancellation);
+  });
+}
+
 StatusOr<StepResult> SessionCluster::Step(proto::RunMetadata* metadata) {
   return metadata ? TraceStepInto(*metadata) : RunStep(nullptr);
 }

@@ -20,6 +20,9 @@ class SessionCluster : public Cluster {
   Status Initialize(const GrapplerItem& item) override;
   Status Prepare(const Module& graph, const Feeds& feeds,
                  const std::vector<std::string>& fetches) override;
+  Status Refeed(const Module& graph, const Feeds& feeds,
+                const std::vector<std::string>& fetches) override;
+  StatusOr<StepFunction> ShareStep(int callers) override;
   StatusOr<StepResult> Step(proto::RunMetadata* metadata) override;
   StatusOr<StepResult> TraceStep(RunProfile& profile) override;
   StatusOr<std::vector<Tensor>> Fetch(const std::vector<std::string>& tensors) override;

@@ -1,7 +1,7 @@
 #include "commands/runtime_options.h"
 
 #include "absl/strings/str_join.h"
-#include "commands/table.h"
+#include "commands/shared_options.h"
 
 namespace grapnel::commands {
 namespace {

@@ -8,6 +8,7 @@ grapnel_library(
         "//ops",
         "//proto:graph",
         "//proto:model",
+        "//proto:serving",
         "//third_party:farmhash",
         "//third_party:gif",
         "//third_party:isal",

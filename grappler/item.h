@@ -1,11 +1,14 @@
 #pragma once
 
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "graph/module.h"
 
 namespace grapnel {
+
+class RequestSet;
 
 struct Feed {
   std::string name;  // "x" or "x:0".
@@ -45,6 +48,8 @@ struct GrapplerItem {
   bool keep_functions = false;
   // Init ops get this long on top of a cluster's timeout.
   double expected_init_seconds = 0;
+  // The user's own values for `feeds`, which hold the first request's. Null where there are none.
+  std::shared_ptr<const RequestSet> requests;
 };
 
 }  // namespace grapnel

@@ -38,3 +38,11 @@ grapnel_proto_library(
         "metadata",
     ],
 )
+
+grapnel_proto_library(
+    name = "serving",
+    imports = [
+        "graph",
+        "model",
+    ],
+)

@@ -53,6 +53,9 @@ struct StepOptions {
   std::string signature;
   uint64_t seed = 0;
   bool allow_file_reads = false;  // Of files other than the model's own.
+  // The user's requests: an .npz file, a folder of them, or a TFRecord file. Empty stands for a
+  // SavedModel's warm-up requests, and "none" for generated inputs.
+  std::string data;
 };
 
 // Laid over the config's passes.

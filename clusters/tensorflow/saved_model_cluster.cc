@@ -133,6 +133,10 @@ Status SavedModelCluster::Prepare(const Module& graph, const Feeds& feeds, const
   return loaded_->model->Prepare(inputs, outputs, NumWarmupSteps());
 }
 
+Status SavedModelCluster::Refeed(const Module& graph, const Feeds& feeds, const Names& fetches) {
+  return Prepare(graph, feeds, fetches);  // Which never reads the weights.
+}
+
 StatusOr<WorkerModel*> SavedModelCluster::PreparedModel() const {
   if (!loaded_) return FailedPrecondition("no step is prepared");
   return loaded_->model.get();

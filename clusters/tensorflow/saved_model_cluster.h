@@ -36,6 +36,8 @@ class SavedModelCluster final : public TensorFlowCluster {
 
   Status Prepare(const Module& graph, const Feeds& feeds,
                  const std::vector<std::string>& fetches) override;
+  Status Refeed(const Module& graph, const Feeds& feeds,
+                const std::vector<std::string>& fetches) override;
   StatusOr<StepResult> TraceStep(RunProfile& profile) override;
   StatusOr<std::vector<Tensor>> Fetch(const std::vector<std::string>& tensors) override;
   Status Shutdown() override;

@@ -246,6 +246,15 @@ Status TensorFlowCluster::Prepare(const Module& graph, const Feeds& feeds, const
   return loaded_->session->Prepare(full_feeds, full_fetches, NumWarmupSteps());
 }
 
+Status TensorFlowCluster::Refeed(const Module& graph, const Feeds& feeds, const Names& fetches) {
+  if (!loaded_ || !loaded_->session->is_alive()) return Prepare(graph, feeds, fetches);
+  GN_ASSIGN_OR_RETURN(const Feeds full_feeds, WithFullNames(graph.graph, feeds));
+  GN_ASSIGN_OR_RETURN(const Names full_fetches, FullNames(graph.graph, fetches));
+  loaded_->item.feeds = feeds;
+  GN_RETURN_IF_ERROR(CheckFileAccess(loaded_->item, allow_file_writes_));
+  return loaded_->session->Prepare(full_feeds, full_fetches, /*warmup_steps=*/0);
+}
+
 StatusOr<WorkerModel*> TensorFlowCluster::PreparedModel() const {
   if (!loaded_) return FailedPrecondition("no step is prepared");
   return loaded_->session.get();

@@ -33,6 +33,8 @@ class TensorFlowCluster : public Cluster {
   Status Initialize(const GrapplerItem& item) override;
   Status Prepare(const Module& graph, const Feeds& feeds,
                  const std::vector<std::string>& fetches) override;
+  Status Refeed(const Module& graph, const Feeds& feeds,
+                const std::vector<std::string>& fetches) override;
   StatusOr<StepResult> Step(proto::RunMetadata* metadata) override;
   StatusOr<std::vector<double>> TimeSteps(int count) override;
   StatusOr<StepResult> TraceStep(RunProfile& profile) override;

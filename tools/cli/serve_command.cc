@@ -4,7 +4,7 @@
 #include <csignal>
 #include <limits>
 
-#include "commands/table.h"
+#include "commands/shared_options.h"
 #include "server/server.h"
 #include "workflows/setup.h"
 

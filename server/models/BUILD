@@ -1,0 +1,10 @@
+load("//tools:build_defs.bzl", "grapnel_library")
+
+grapnel_library(
+    name = "served_model",
+    hdrs = ["served_model.h"],
+    deps = [
+        "//base",
+        "//proto:serving",
+    ],
+)
