@@ -1,7 +1,7 @@
 #include "commands/table.h"
 
 #include "commands/definitions.h"
-#include "workflows/simulate.h"
+#include "workflows/inspect.h"
 
 namespace grapnel::commands {
 namespace {
