@@ -30,7 +30,8 @@ Status SetOptions(const Call& call, Command& command) {
 }
 
 Status SetModels(const Call& call, Command& command) {
-  GN_REQUIRE(!call.models.empty() || command.models.empty(), command.name, " needs a model");
+  GN_REQUIRE(!call.models.empty() || command.models.empty() || command.model_is_optional,
+             command.name, " needs a model");
   for (size_t i = 0; i < call.models.size(); ++i) {
     GN_REQUIRE(i < command.models.size(), command.name, " has no use for ",
                workflows::ModelSource{.loaded = call.models[i]}.Name());

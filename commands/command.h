@@ -48,6 +48,7 @@ class Command {
   OptionTable options;
   workflows::Scenario* scenario = nullptr;      // The request's, if it has one.
   std::vector<workflows::ModelSource*> models;  // That it can take; it needs the first.
+  bool model_is_optional = false;               // Unless this is set.
   bool runs_in_one_session = false;             // So that a SharedCluster's can serve.
   std::function<Status()> finish_request;       // What needs all of the options. May be empty.
   std::function<StatusOr<Reply>()> run;

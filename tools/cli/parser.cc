@@ -16,7 +16,7 @@ using commands::Option;
 void AddOptions(Command& command, CLI::App& app) {
   if (!command.models.empty()) {
     app.add_option("model", command.models[0]->path, "A GraphDef, MetaGraph or SavedModel")
-        ->required();
+        ->required(!command.model_is_optional);
   }
   if (command.models.size() > 1) {
     app.add_option("other", command.models[1]->path, "A second model, to compare with the first");
