@@ -8,7 +8,6 @@
 #include "base/buffer.h"
 
 namespace grapnel {
-namespace {
 
 int64_t ResidentBytes() {
   int64_t total = 0;
@@ -17,8 +16,6 @@ int64_t ResidentBytes() {
   std::ifstream("/proc/self/statm") >> total >> resident >> file_backed;
   return (resident - file_backed) * sysconf(_SC_PAGESIZE);
 }
-
-}  // namespace
 
 Status CheckRoomFor(int64_t bytes) {
   if (ResidentBytes() + bytes <= MemoryLimit()) return OkStatus();

@@ -5,6 +5,9 @@
 
 namespace grapnel {
 
+// Without the pages of mapped files.
+int64_t ResidentBytes();
+
 // ResourceExhausted where `bytes` more would put the resident memory over the memory limit.
 Status CheckRoomFor(int64_t bytes);
 

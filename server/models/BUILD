@@ -8,3 +8,13 @@ grapnel_library(
         "//proto:serving",
     ],
 )
+
+grapnel_library(
+    name = "metrics",
+    srcs = ["metrics.cc"],
+    hdrs = ["metrics.h"],
+    deps = [
+        ":served_model",
+        "//server",
+    ],
+)
