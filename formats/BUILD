@@ -15,6 +15,8 @@ grapnel_library(
         "//third_party:jpeg",
         "//third_party:png",
         "//third_party:snappy",
+        "//third_party:zip",
+        "//third_party:zlib",
     ],
 )
 

@@ -57,7 +57,8 @@ Status ParseType(absl::string_view text, Header& header) {
   header.is_big_endian = absl::StartsWith(code, ">");
   code = absl::ClippedSubstr(code, code.find_first_not_of("<>|="));
   GN_REQUIRE(!absl::StartsWith(code, "O"), "holds pickled Python objects, which are never loaded; ",
-             "save a numeric array, or for strings `array.astype(bytes)`");
+             "save a numeric array, or for strings `array.astype(bytes)`. That drops a string's "
+             "final zero bytes, so write serialized Examples to a TFRecord file");
   header.is_unicode = absl::StartsWith(code, "U");
   uint32_t length = 0;
   if ((header.is_unicode || absl::StartsWith(code, "S")) &&
@@ -91,7 +92,7 @@ Status ParseShape(absl::string_view text, Shape& shape) {
 StatusOr<Header> TakeHeader(absl::string_view& bytes) {
   GN_RETURN_IF_ERROR(CheckHasContent(bytes));
   GN_REQUIRE(!absl::StartsWith(bytes, "PK"),
-             "is a .npz archive; unzip it, or write one array with numpy.save");
+             "is a .npz archive; give it as `data=...`, or write one array with numpy.save");
   GN_REQUIRE(absl::ConsumePrefix(&bytes, kMagic), "is not a .npy file; write one with numpy.save");
   const auto version = wire::TakeBytes(bytes, 2);
   const auto length_bytes = wire::TakeBytes(bytes, version && version->front() == 1 ? 2 : 4);
@@ -208,6 +209,8 @@ Status WriteNumbers(int fd, Tensor tensor) {
 }
 
 }  // namespace
+
+bool LooksLikeNpy(absl::string_view bytes) { return absl::StartsWith(bytes, kMagic); }
 
 StatusOr<Tensor> ParseNpy(absl::string_view bytes) {
   GN_ASSIGN_OR_RETURN(const Header header, TakeHeader(bytes));

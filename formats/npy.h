@@ -7,6 +7,8 @@
 
 namespace grapnel {
 
+bool LooksLikeNpy(absl::string_view bytes);
+
 // Takes either byte order and either axis order. Unicode strings become UTF-8.
 StatusOr<Tensor> ReadNpy(const std::string& path);
 StatusOr<Tensor> ParseNpy(absl::string_view bytes);

@@ -15,7 +15,6 @@
 #include "formats/bundle.h"
 #include "formats/files.h"
 #include "formats/messages.h"
-#include "formats/npy.h"
 #include "optimizers/config.h"
 #include "session/config.h"
 #include "workflows/tensorflow.h"
@@ -26,7 +25,7 @@ namespace {
 constexpr double kDefaultTimeoutSeconds = 120;
 constexpr int kDefaultWarmupSteps = 3;
 
-StatusOr<ItemRequest> ItemRequestOf(const StepOptions& step) {
+StatusOr<ItemRequest> ItemRequestOf(const Model& model, const StepOptions& step) {
   ItemRequest request{.inputs = step.inputs,
                       .shapes = step.shapes,
                       .batch = step.batch,
@@ -35,10 +34,19 @@ StatusOr<ItemRequest> ItemRequestOf(const StepOptions& step) {
                       .signature = step.signature,
                       .seed = step.seed};
   for (const InputFile& file : step.input_files) {
-    GN_ASSIGN_OR_RETURN(Tensor value, ReadNpy(file.path));
+    GN_ASSIGN_OR_RETURN(Tensor value, ReadInputFile(model, request, file.name, file.path));
     request.inputs.push_back({file.name, std::move(value)});
   }
   return request;
+}
+
+StatusOr<BuiltItem> BuildOnData(const Model& model, const ItemRequest& request,
+                                const std::string& data, RequestOrigin& origin) {
+  if (data == "none") return BuildItem(model, request);
+  if (!data.empty()) return BuildItemWithRequests(model, request, data, origin);
+  const bool is_open = request.inputs.empty() && request.shapes.empty() && request.batch == 0;
+  return is_open && request.generate_values ? BuildItemWithWarmup(model, request, origin)
+                                            : BuildItem(model, request);
 }
 
 bool LooksLikePath(const std::string& text) {
@@ -158,14 +166,16 @@ StatusOr<Subject> Setup::Load(const ModelSource& source, bool generate_values) c
   }
   GN_ASSIGN_OR_RETURN(Model model, ModelOf(read));
   scenario_.progress("loaded " + source.Name());
-  GN_ASSIGN_OR_RETURN(ItemRequest request, ItemRequestOf(scenario_.step));
+  GN_ASSIGN_OR_RETURN(ItemRequest request, ItemRequestOf(model, scenario_.step));
   request.generate_values = generate_values;
   model.module.readable_files = Holding(
       model.module.readable_files,
       scenario_.step.allow_file_reads
           ? ReadableFiles::Everything()
           : ReadableFilesOf(model.module, request.inputs, scenario_.existing_cluster != nullptr));
-  StatusOr<BuiltItem> built = BuildItem(model, request);
+  // What requests hold opens no file: they are a model's own, or strangers' traffic.
+  RequestOrigin origin;
+  StatusOr<BuiltItem> built = BuildOnData(model, request, scenario_.step.data, origin);
   GN_RETURN_IF_ERROR(WithContext(built.status(), source.Name()));
   if (is_keras) {
     std::erase_if(built->assumptions, [&](const std::string& assumption) {
@@ -183,7 +193,7 @@ StatusOr<Subject> Setup::Load(const ModelSource& source, bool generate_values) c
   // A timeout that is given holds as it is.
   if (scenario_.runtime.timeout) built->item.expected_init_seconds = 0;
   std::ranges::copy(assumptions_, std::back_inserter(built->assumptions));
-  return Subject{std::move(model), *std::move(built)};
+  return Subject{std::move(model), *std::move(built), std::move(origin)};
 }
 
 StatusOr<PassSettings> Setup::Passes(const std::optional<std::string>& spec) const {

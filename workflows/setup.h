@@ -5,6 +5,7 @@
 #include "costs/machine.h"
 #include "experiments/ab.h"
 #include "experiments/measure.h"
+#include "grappler/request_item.h"
 #include "proto/config.pb.h"
 #include "workflows/run_config.h"
 #include "workflows/scenario.h"
@@ -18,6 +19,7 @@ namespace workflows {
 struct Subject {
   Model model;
   BuiltItem built;
+  RequestOrigin origin;
 };
 
 // A scenario whose config has been read and whose run config has been applied. While it or a copy

@@ -129,7 +129,7 @@ class Trial {
     GN_RETURN_IF_ERROR(Optimize(RequestOf(freezes, path)).status());
     const Setup written =
         WithStepOf(subject_, {.path = path, .tags = subject_.model.tags}, original);
-    GN_ASSIGN_OR_RETURN(const Subject loaded, written.Load());
+    GN_ASSIGN_OR_RETURN(const Subject loaded, LoadWithStepOf(subject_, written));
 
     const BuiltItem& built = subject_.built;
     const Variant a{built.item, PassSettings(), built.generated_feeds};

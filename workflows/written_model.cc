@@ -5,6 +5,8 @@
 namespace grapnel::workflows {
 namespace {
 
+using Names = std::vector<std::string>;
+
 // Whether the step is a call of a SavedModel's signature, and nothing else.
 bool CallsSignature(const Subject& subject, const StepOptions& step) {
   const Model& model = subject.model;
@@ -86,9 +88,22 @@ Setup WithStepOf(const Subject& subject, ModelSource model, Setup setup) {
   scenario.step.inputs = item.feeds;
   std::erase_if(scenario.step.inputs,
                 [&](const Feed& feed) { return IsAsset(subject.model, feed.name); });
+  // A path that is fed counts as one that the user names, and a request's is not.
+  for (Feed& feed : scenario.step.inputs) {
+    if (feed.value.dtype() == DType::kString && std::ranges::count(subject.origin.feeds, feed.name))
+      feed.value = Tensor::Of<std::string>(feed.value.shape(), Names(feed.value.size()));
+  }
+  scenario.step.data = "none";
+  scenario.step.batch = 0;
   scenario.step.input_files.clear();
   scenario.step.shapes.clear();
   return setup;
+}
+
+StatusOr<Subject> LoadWithStepOf(const Subject& subject, const Setup& written) {
+  GN_ASSIGN_OR_RETURN(Subject loaded, written.Load());
+  ShareRequests(subject.built.item, subject.origin.feeds, loaded.built.item);
+  return loaded;
 }
 
 std::optional<std::string> RefusalOf(const Setup& original, const Subject& subject) {
@@ -120,7 +135,7 @@ Status CheckWrittenModel(const Setup& setup, const OptimizeRequest& request,
   ModelSource source{.path = path};
   if (is_saved_model) source.tags = subject.model.tags;
   const Setup written = WithStepOf(subject, std::move(source), original);
-  GN_ASSIGN_OR_RETURN(const Subject loaded, written.Load());
+  GN_ASSIGN_OR_RETURN(const Subject loaded, LoadWithStepOf(subject, written));
 
   for (const TensorFlowLoader loader : loaders) {
     const char* name = loader == TensorFlowLoader::kSession ? "session" : "tf.saved_model.load";

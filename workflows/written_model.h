@@ -18,6 +18,8 @@ Scenario InTensorFlow(const Setup& setup, const Subject& subject);
 
 // `setup` for another model, with the subject's step on the very same inputs.
 Setup WithStepOf(const Subject& subject, ModelSource model, Setup setup);
+// Loads that model, with the subject's requests.
+StatusOr<Subject> LoadWithStepOf(const Subject& subject, const Setup& written);
 
 // Why TensorFlow does not take the model as it is given, or nothing if it does. Some models that a
 // session serves fail under tf.saved_model.load.
