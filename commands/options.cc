@@ -40,6 +40,11 @@ Option& Option::Required(Need where) {
   return *this;
 }
 
+Option& Option::IdleWhen(std::function<std::string()> reason) {
+  idle_reasons.push_back(std::move(reason));
+  return *this;
+}
+
 Option& OptionTable::Add(std::string name, Option::Count count, std::string help,
                          std::function<Status(const OptionValue&)> set) {
   std::string flag = UsualFlag(name);
@@ -117,6 +122,20 @@ Status OptionTable::Check() const {
     }
   }
   return OkStatus();
+}
+
+std::vector<std::string> OptionTable::IdleNotes() const {
+  std::vector<std::string> notes;
+  for (const Option& option : options_) {
+    if (!option.is_given) continue;
+    for (const auto& ask : option.idle_reasons) {
+      const std::string reason = ask();
+      if (reason.empty()) continue;
+      notes.push_back(Str("`", option.name, "` has no effect: ", reason, "."));
+      break;
+    }
+  }
+  return notes;
 }
 
 }  // namespace grapnel::commands

@@ -20,6 +20,8 @@ struct Option {
   Option& Placeholder(std::string text);
   Option& Excludes(std::string other_name);
   Option& Required(Need where = Need::kAlways);
+  // `reason` is asked once the options are set, and is empty where this one takes effect.
+  Option& IdleWhen(std::function<std::string()> reason);
 
   std::string name;  // "max_memory": a Python keyword, and what messages call it.
   std::string flag;  // "--max-memory".
@@ -31,6 +33,7 @@ struct Option {
   Need need = Need::kOptional;
   std::vector<std::string> excluded;
   std::function<Status(const OptionValue&)> set;
+  std::vector<std::function<std::string()>> idle_reasons;
   bool is_given = false;
 };
 
@@ -93,6 +96,8 @@ class OptionTable {
   Status Set(Option& option, const OptionValue& value);
   // That the given options go together, and that none is missing.
   Status Check() const;
+  // One sentence for each given option that has no effect.
+  std::vector<std::string> IdleNotes() const;
 
   std::deque<Option>& all() { return options_; }
 

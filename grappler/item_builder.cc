@@ -58,6 +58,7 @@ class ItemBuilder {
     AddInitializers();
     GN_RETURN_IF_ERROR(AddMissingInputs());
     AddKeptNames();
+    AddFeedLabels();
     return std::move(built_);
   }
 
@@ -395,6 +396,14 @@ class ItemBuilder {
       Assume("Input '", examples[i].feed.name, "' is ", examples[i].description, ".");
     }
     return OkStatus();
+  }
+
+  void AddFeedLabels() {
+    for (const Feed& feed : item_.feeds) built_.feed_labels.push_back(feed.name);
+    for (const SignatureTensor& input : signature_.inputs) {
+      const StatusOr<Value> value = graph_.ResolveValue(input.name);
+      if (value.ok()) std::ranges::replace(built_.feed_labels, graph_.NameOf(*value), input.key);
+    }
   }
 
   void AddKeptNames() {

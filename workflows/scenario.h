@@ -47,7 +47,8 @@ struct StepOptions {
   Feeds inputs;
   std::vector<InputFile> input_files;
   std::vector<ShapeRequest> shapes;
-  int64_t batch = 0;  // For unknown leading dimensions.
+  int64_t batch = 0;   // For the inputs' open batch dimensions.
+  int64_t length = 0;  // For their other open dimensions.
   std::vector<std::string> fetches;
   std::vector<std::string> init;
   std::string signature;

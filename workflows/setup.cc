@@ -29,6 +29,7 @@ StatusOr<ItemRequest> ItemRequestOf(const Model& model, const StepOptions& step)
   ItemRequest request{.inputs = step.inputs,
                       .shapes = step.shapes,
                       .batch = step.batch,
+                      .length = step.length,
                       .fetches = step.fetches,
                       .inits = step.init,
                       .signature = step.signature,
@@ -168,6 +169,7 @@ StatusOr<Subject> Setup::Load(const ModelSource& source, bool generate_values) c
   scenario_.progress("loaded " + source.Name());
   GN_ASSIGN_OR_RETURN(ItemRequest request, ItemRequestOf(model, scenario_.step));
   request.generate_values = generate_values;
+  request.is_run = !is_simulated();
   model.module.readable_files = Holding(
       model.module.readable_files,
       scenario_.step.allow_file_reads

@@ -3,7 +3,10 @@ load("//tools:build_defs.bzl", "grapnel_library", "sources")
 # Unoptimized: JSON is slow to compile.
 grapnel_library(
     name = "render",
-    srcs = sources() + ["parts.h"],
+    srcs = sources() + [
+        "parts.h",
+        "sweeps.h",
+    ],
     hdrs = ["render.h"],
     copts = [
         "-O0",

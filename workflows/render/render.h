@@ -19,6 +19,7 @@ struct CheckResult;
 struct DeviceList;
 struct InspectResult;
 struct MeasureResult;
+struct MeasureSweepResult;
 struct OptimizeResult;
 struct ReportResult;
 struct RunResult;
@@ -42,6 +43,7 @@ Answer Render(const std::vector<Pass>& passes, const RenderOptions& options = {}
 Answer Render(const DeviceList& list, const RenderOptions& options = {});
 Answer Render(const RunResult& result, const RenderOptions& options = {});
 Answer Render(const MeasureResult& result, const RenderOptions& options = {});
+Answer Render(const MeasureSweepResult& result, const RenderOptions& options = {});
 Answer Render(const SimulateResult& result, const RenderOptions& options = {});
 Answer Render(const SweepResult& result, const RenderOptions& options = {});
 Answer Render(const CalibrateResult& result, const RenderOptions& options = {});
