@@ -8,5 +8,8 @@ grapnel_library(
         "//server",
         "//server/models:metrics",
         "//server/models:served_model",
+        "//session/rest",
+        "//third_party:re2",
+        "//third_party:zlib",
     ],
 )

@@ -15,7 +15,14 @@ PROGRAM = "grapnel"
 LIBRARY = "libgrapnel.so"
 PLUGIN = "libgrapnel_cuda.so"
 # The Debian packages whose code is compiled in, so that no shared library shows them.
-HEADER_ONLY_PACKAGES = ("libcli11-dev", "libeigen3-dev", "libkissfft-dev", "nlohmann-json3-dev")
+HEADER_ONLY_PACKAGES = (
+    "libboost1.81-dev",
+    "libcli11-dev",
+    "libeigen3-dev",
+    "libkissfft-dev",
+    "nlohmann-json3-dev",
+    "rapidjson-dev",
+)
 
 
 def output_of(*command: str | Path, cwd: Path | None = None) -> str:
