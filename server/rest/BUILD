@@ -1,9 +1,12 @@
-load("//tools:build_defs.bzl", "grapnel_library", "sources")
+load("//tools:build_defs.bzl", "grapnel_library", "grapnel_test", "sources")
 
 grapnel_library(
     name = "rest",
     srcs = sources(),
-    hdrs = glob(["*.h"]),
+    hdrs = glob(
+        ["*.h"],
+        exclude = ["echo_model.h"],
+    ),
     deps = [
         "//server",
         "//server/models:metrics",
@@ -12,4 +15,13 @@ grapnel_library(
         "//third_party:re2",
         "//third_party:zlib",
     ],
+)
+
+grapnel_test(
+    name = "rest_server_test",
+    srcs = [
+        "echo_model.h",
+        "rest_server_test.cc",
+    ],
+    deps = [":rest"],
 )

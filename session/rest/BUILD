@@ -1,4 +1,4 @@
-load("//tools:build_defs.bzl", "grapnel_library")
+load("//tools:build_defs.bzl", "grapnel_library", "grapnel_test")
 
 _JSON = [
     "json_document",
@@ -41,4 +41,10 @@ grapnel_library(
         "//third_party:beast",
         "//third_party:openssl",
     ],
+)
+
+grapnel_test(
+    name = "tensor_json_test",
+    srcs = ["tensor_json_test.cc"],
+    deps = [":json"],
 )
