@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cmath>
+#include <deque>
 #include <random>
 #include <thread>
 
@@ -79,6 +80,20 @@ TEST(ThreadPoolTest, RunsEachItemOnceFromManyCallers) {
   std::thread other(count_all);
   count_all();
   other.join();
+}
+
+TEST(ThreadPoolTest, LeavesTheCoresToCallersThatFillThem) {
+  ThreadPool pool(AvailableCores());
+  std::deque<ThreadPool::Caller> callers;
+  for (int i = 0; i < AvailableCores(); ++i) callers.emplace_back(pool);
+  pool.Run(1000, [](int64_t, int worker) { EXPECT_EQ(worker, 0); });
+  if (AvailableCores() == 1) return;
+
+  callers.pop_back();
+  std::atomic<int> started = 0;
+  pool.Run(2, [&](int64_t, int) {
+    for (++started; started < 2;) std::this_thread::yield();  // Ends only with a worker's help.
+  });
 }
 
 TEST(ThreadPoolTest, StartsNoThreadThatWouldLackACore) {

@@ -28,6 +28,8 @@ constexpr int64_t kYieldAfterNanos = 30'000;
 // Handing work to a spinning worker costs about a microsecond.
 constexpr double kMinCyclesPerTask = 8000;
 constexpr int kTasksPerThread = 4;
+// Idle workers look through them all, and more callers than this keep most cores busy themselves.
+constexpr int kMostJobs = 16;
 // Cancellation is seen between tasks. Shorter ones would repeat a body's setup too often.
 constexpr double kMaxCyclesPerTask = 3e7;
 
@@ -66,22 +68,22 @@ int CoresInQuota() {
   return static_cast<int>(std::clamp(kCores, 1.0, kUnlimited));
 }
 
-}  // namespace
+thread_local bool is_in_job = false;
 
-struct ThreadPool::State {
+// One call of Run at a time.
+struct Job {
   struct alignas(64) Share {
     std::atomic<int64_t> next;
     int64_t end;
   };
 
-  explicit State(int threads) : spins(threads <= CoresInQuota()), shares(threads) {}
-
   void Work(int worker) {
     const MemoryBudget::Scope charged(budget);
     const KernelScope::Entry entry(scope);
+    is_in_job = true;
     try {
-      for (size_t i = 0; i < shares.size(); ++i) {
-        Share& share = shares[(worker + i) % shares.size()];
+      for (int i = 0; i < share_count; ++i) {
+        Share& share = shares[(worker + i) % share_count];
         while (share.next.load(std::memory_order_relaxed) < share.end) {
           const int64_t task = share.next.fetch_add(1, std::memory_order_relaxed);
           if (task >= share.end) break;
@@ -90,46 +92,89 @@ struct ThreadPool::State {
         }
       }
     } catch (...) {
-      const std::lock_guard lock(mutex);
+      const std::lock_guard lock(failure_mutex);
       failure = std::current_exception();
     }
+    is_in_job = false;
+  }
+
+  void Help(int worker) {
+    if (!is_open) return;
+    // Joining before looking again keeps the caller from leaving in between.
+    ++joined;
+    if (is_open) Work(worker);
+    --joined;
+  }
+
+  alignas(64) std::atomic<bool> is_open = false;
+  int share_count = 0;
+  std::vector<Share> shares;
+  const absl::FunctionRef<void(int64_t, int)>* body = nullptr;
+  KernelScope* scope = nullptr;    // The caller's.
+  MemoryBudget* budget = nullptr;  // The caller's.
+  alignas(64) std::atomic<int> joined = 0;
+  alignas(64) std::atomic<bool> is_taken = false;
+  std::mutex failure_mutex;
+  std::exception_ptr failure;
+};
+
+}  // namespace
+
+struct ThreadPool::State {
+  State(int thread_count, int core_count)
+      : threads(thread_count),
+        cores(core_count),
+        spins(threads <= CoresInQuota()),
+        jobs(std::min(threads - 1, kMostJobs)) {
+    for (Job& job : jobs) job.shares = std::vector<Job::Share>(threads);
+  }
+
+  // The workers, from the first on, that have a core beside the callers'.
+  int Helpers() const {
+    const int busy_cores = std::max(callers.load(std::memory_order_relaxed), 1);
+    return std::clamp(cores - busy_cores, 0, threads - 1);
+  }
+
+  Job* TakeJob() {
+    const auto free = std::ranges::find_if(
+        jobs, [](Job& job) { return !job.is_taken.exchange(true, std::memory_order_acquire); });
+    return free == jobs.end() ? nullptr : &*free;
   }
 
   void Serve(int worker) {
     [[maybe_unused]] const FlushDenormals flush;
     for (uint64_t seen = 0;;) {
-      const auto has_news = [&] { return job != seen || stopping; };
-      if (!spins || !SpinUntil(has_news, kYieldAfterNanos)) {
+      const auto has_news = [&] { return (openings != seen && worker <= Helpers()) || stopping; };
+      if (!spins || worker > Helpers() || !SpinUntil(has_news, kYieldAfterNanos)) {
         std::unique_lock lock(mutex);
         ++sleepers;
         wake.wait(lock, has_news);
         --sleepers;
       }
       if (stopping) return;
-      seen = job;
-      if (seen % 2 == 0) continue;
-      // Joining before looking at `job` again keeps the caller from leaving in between.
-      ++joined;
-      if (job == seen) Work(worker);
-      --joined;
+      seen = openings;
+      for (size_t i = 0; i < jobs.size(); ++i) jobs[(worker + i) % jobs.size()].Help(worker);
     }
   }
 
-  const bool spins;           // Not where that would use up the quota that the work needs.
-  std::vector<Share> shares;  // One for each thread that runs.
-  const absl::FunctionRef<void(int64_t, int)>* body = nullptr;
-  KernelScope* scope = nullptr;               // The caller's.
-  MemoryBudget* budget = nullptr;             // The caller's.
-  alignas(64) std::atomic<uint64_t> job = 0;  // Odd while a job is open.
+  const int threads;  // That run, with a caller.
+  const int cores;
+  const bool spins;  // Not where that would use up the quota that the work needs.
+  std::vector<Job> jobs;
+  alignas(64) std::atomic<uint64_t> openings = 0;
   std::atomic<bool> stopping = false;
   std::atomic<int> sleepers = 0;
-  alignas(64) std::atomic<int> joined = 0;
-  alignas(64) std::atomic<bool> busy = false;
+  alignas(64) std::atomic<int> callers = 0;
   std::mutex mutex;
   std::condition_variable wake;
-  std::exception_ptr failure;
   std::vector<std::thread> workers;
 };
+
+ThreadPool::Caller::Caller(ThreadPool& pool) : pool_(pool) {
+  pool_.state_->callers.fetch_add(1, std::memory_order_relaxed);
+}
+
+ThreadPool::Caller::~Caller() { pool_.state_->callers.fetch_sub(1, std::memory_order_relaxed); }
 
 int AvailableCores() { return std::min(CoresInAffinityMask(), CoresInQuota()); }
 
@@ -137,9 +182,11 @@ ThreadPool::ThreadPool(int threads)
     // Kernels split their work by this, and many small parts cost more than a few large ones.
     : size_(std::clamp(threads, 1, kTasksPerThread * CoresInAffinityMask())),
       // A thread without a core of its own would only take turns with the others.
-      state_(std::make_unique<State>(std::min(size_, CoresInAffinityMask()))) {
+      state_(std::make_unique<State>(
+          std::min(size_, CoresInAffinityMask()),
+          std::min(std::max(size_, CoresInQuota()), CoresInAffinityMask()))) {
   try {
-    for (int worker = 1; worker < std::ssize(state_->shares); ++worker) {
+    for (int worker = 1; worker < state_->threads; ++worker) {
       state_->workers.emplace_back([state = state_.get(), worker] { state->Serve(worker); });
     }
   } catch (const std::system_error&) {
@@ -158,36 +205,39 @@ ThreadPool::~ThreadPool() {
 
 void ThreadPool::Run(int64_t tasks, absl::FunctionRef<void(int64_t, int)> body) {
   State& state = *state_;
-  const int64_t threads = std::ssize(state.shares);
-  if (tasks <= 1 || threads == 1 || state.busy.exchange(true, std::memory_order_acquire)) {
+  const int helpers = state.Helpers();
+  Job* const job = tasks <= 1 || helpers == 0 || is_in_job ? nullptr : state.TakeJob();
+  if (!job) {
     for (int64_t task = 0; task < tasks; ++task) {
       if (task > 0) PollCancellation();
       body(task, 0);
     }
     return;
   }
+  const int threads = job->share_count = helpers + 1;
   for (int i = 0; i < threads; ++i) {
-    state.shares[i].next.store((tasks * i + threads - 1) / threads, std::memory_order_relaxed);
-    state.shares[i].end = (tasks * (i + 1) + threads - 1) / threads;
+    job->shares[i].next.store((tasks * i + threads - 1) / threads, std::memory_order_relaxed);
+    job->shares[i].end = (tasks * (i + 1) + threads - 1) / threads;
   }
-  state.body = &body;
-  state.scope = KernelScope::Current();
-  state.budget = MemoryBudget::Current();
-  ++state.job;
-  if (state.sleepers > 0) {
+  job->body = &body;
+  job->scope = KernelScope::Current();
+  job->budget = MemoryBudget::Current();
+  job->is_open.store(true, std::memory_order_release);
+  ++state.openings;
+  if (state.threads - 1 - state.sleepers < helpers) {
     {
       const std::lock_guard lock(state.mutex);
     }
     state.wake.notify_all();
   }
-  state.Work(0);
-  ++state.job;
-  const auto all_left = [&] { return state.joined == 0; };
+  job->Work(0);
+  job->is_open = false;
+  const auto all_left = [&] { return job->joined == 0; };
   if (!SpinUntil(all_left)) {
     while (!all_left()) std::this_thread::yield();
   }
-  const std::exception_ptr failure = std::exchange(state.failure, nullptr);
-  state.busy.store(false, std::memory_order_release);
+  const std::exception_ptr failure = std::exchange(job->failure, nullptr);
+  job->is_taken.store(false, std::memory_order_release);
   if (failure) std::rethrow_exception(failure);
 }
 

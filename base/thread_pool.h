@@ -12,10 +12,23 @@ namespace grapnel {
 int AvailableCores();
 
 // The caller works too. At most one thread runs for each core, and `size()` is at most four for
-// each. Workers spin briefly between jobs and then sleep. Thread-safe: a call that finds the pool
-// busy, a nested one too, runs on its caller.
+// each. Workers spin briefly between jobs and then sleep. Thread-safe: concurrent calls share the
+// workers, and a nested one runs on its caller.
 class ThreadPool {
  public:
+  // Marks its thread as one that keeps a core busy. Workers take only the cores that callers leave,
+  // since a worker that waits for one holds up its whole job.
+  class Caller {
+   public:
+    explicit Caller(ThreadPool& pool);
+    Caller(const Caller&) = delete;
+    Caller& operator=(const Caller&) = delete;
+    ~Caller();
+
+   private:
+    ThreadPool& pool_;
+  };
+
   explicit ThreadPool(int threads);
   ~ThreadPool();
 

@@ -13,6 +13,10 @@ namespace {
 
 constexpr int64_t kBytesPerOperation = 1024;  // With its node, kernel, instruction and slots.
 
+bool Blocks(const Program& program) {
+  return std::ranges::any_of(program.operations, &Operation::blocking);
+}
+
 StatusOr<std::unique_ptr<Executor>> MakeExecutor(const Program& program, const PlanOptions& options,
                                                  ThreadPool& pool) {
   if (options.executor == ExecutorKind::kLinear) {
@@ -20,9 +24,8 @@ StatusOr<std::unique_ptr<Executor>> MakeExecutor(const Program& program, const P
     if (linear.ok()) return linear;
     return WithContext(linear.status(), "only the dataflow executor can run this graph");
   }
-  const bool blocks = std::any_of(program.operations.begin(), program.operations.end(),
-                                  [](const Operation& operation) { return operation.blocking; });
-  if (options.executor == ExecutorKind::kAuto && !blocks && options.inter_op_threads <= 1) {
+  if (options.executor == ExecutorKind::kAuto && !Blocks(program) &&
+      options.inter_op_threads <= 1) {
     if (auto linear = MakeLinearExecutor(program, pool); linear.ok()) return linear;
   }
   return MakeDataflowExecutor(program, pool, options.inter_op_threads);
@@ -34,6 +37,7 @@ class CompiledPlan final : public Plan {
 
   Status Build(const PlanOptions& options, ThreadPool& pool) {
     fetch_names_ = options.fetches;
+    if (std::ranges::none_of(lowered_->programs, Blocks)) busy_pool_ = &pool;
     for (const Program& program : lowered_->programs) {
       GN_ASSIGN_OR_RETURN(executors_.emplace_back(), MakeExecutor(program, options, pool));
       code_bytes_ += kBytesPerOperation * std::ssize(program.operations);
@@ -77,6 +81,8 @@ class CompiledPlan final : public Plan {
   Status RunStep(absl::Span<const Tensor> feeds, absl::Span<Tensor> fetches,
                  const Cancellation& cancellation, StepTrace* trace) const {
     [[maybe_unused]] const FlushDenormals flush;
+    std::optional<ThreadPool::Caller> caller;
+    if (busy_pool_) caller.emplace(*busy_pool_);
     std::optional<TraceRecorder> recorder;
     if (trace) recorder.emplace(lowered_->programs[0]);
     FunctionRunner functions(executors_);
@@ -94,6 +100,7 @@ class CompiledPlan final : public Plan {
   std::vector<std::unique_ptr<Executor>> executors_;  // By program.
   std::vector<std::string> fetch_names_;
   int64_t code_bytes_ = 0;
+  ThreadPool* busy_pool_ = nullptr;  // Null where a step may wait, and so leave its core.
 };
 
 }  // namespace
