@@ -2,7 +2,7 @@
 
 namespace grapnel {
 
-// Each is in its folder's family.cc, and in no header, so that a new one rebuilds no other.
+// Each family is in its folder's family.cc, and in no header, so that a new one rebuilds no other.
 void RegisterArrayFamily(OpRegistry& ops);
 void RegisterImageFamily(OpRegistry& ops);
 void RegisterIoFamily(OpRegistry& ops);
@@ -15,6 +15,7 @@ void RegisterSignalFamily(OpRegistry& ops);
 void RegisterSparseFamily(OpRegistry& ops);
 void RegisterStateFamily(OpRegistry& ops);
 void RegisterTextFamily(OpRegistry& ops);
+void RegisterRowFlows(OpRegistry& ops);
 
 const OpRegistry& StandardOps() {
   static const OpRegistry* const kOps = [] {
@@ -31,6 +32,7 @@ const OpRegistry& StandardOps() {
     RegisterSparseFamily(*ops);
     RegisterStateFamily(*ops);
     RegisterTextFamily(*ops);
+    RegisterRowFlows(*ops);
     return ops;
   }();
   return *kOps;

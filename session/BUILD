@@ -77,3 +77,12 @@ grapnel_test(
     srcs = ["run_config_test.cc"],
     deps = [":run_config"],
 )
+
+grapnel_test(
+    name = "serving_test",
+    srcs = glob(["serving/*_test.cc"]),
+    deps = [
+        ":session",
+        "//tests:graph_text",
+    ],
+)

@@ -1,70 +1,231 @@
 #include "session/serving/request_queue.h"
 
+#include <algorithm>
 #include <condition_variable>
 #include <list>
 #include <mutex>
 
 #include "absl/cleanup/cleanup.h"
+#include "base/clock.h"
 #include "base/thread_pool.h"
+#include "engine/callable.h"
+#include "runtime/run_kernel.h"
+#include "session/serving/batched_step.h"
 
 namespace grapnel {
+namespace {
 
-struct RequestQueue::State {
-  Status Run(const StepFunction& step, absl::Span<const Tensor> feeds, std::vector<Tensor>& outputs,
-             const Cancellation& cancellation) {
-    std::unique_lock lock(mutex);
-    if (counts.running >= options.concurrency || !line.empty()) {
-      if (std::ssize(line) >= options.max_waiting)
-        return absl::UnavailableError(Str(line.size(), " requests are waiting already"));
-      const auto place = line.emplace(line.end());
-      const absl::Cleanup leave = [&] {
-        line.erase(place);
-        if (!line.empty()) line.front().notify_one();
-      };
-      while (place != line.begin() || counts.running >= options.concurrency) {
-        GN_RETURN_IF_ERROR(cancellation.Check());
-        place->wait_for(lock, std::chrono::milliseconds(Cancellation::kPollMillis));
-      }
-    }
-    ++counts.running;
-    ++counts.steps;
-    ++counts.requests;
-    lock.unlock();
-    const absl::Cleanup finish = [&] {
-      lock.lock();
-      --counts.running;
-      if (!line.empty()) line.front().notify_one();
-    };
-    return step(feeds, outputs, cancellation);
+using Tensors = std::vector<Tensor>;
+
+constexpr int64_t kPollNanos = int64_t{Cancellation::kPollMillis} * 1'000'000;
+
+// Shared, since its caller may leave while another's thread runs it.
+struct Request {
+  enum class Stage : uint8_t { kWaiting, kRunning, kAnswered };
+
+  absl::Span<const Tensor> feeds;  // The caller's, while it waits.
+  int64_t arrival_nanos = 0;
+  BatchedStep* batched = nullptr;  // Null where it runs alone.
+  BatchedStep::Form form;
+  int64_t rows = 1;
+  Stage stage = Stage::kWaiting;
+  Tensors outputs;
+  std::condition_variable changed;
+};
+using RequestPtr = std::shared_ptr<Request>;
+
+}  // namespace
+
+class RequestQueue::State {
+ public:
+  explicit State(const QueueOptions& options) : options_(options) {}
+
+  const QueueOptions& options() const { return options_; }
+
+  Counts counts() {
+    const std::lock_guard lock(mutex_);
+    Counts counts = counts_;
+    counts.waiting = static_cast<int>(line_.size());
+    return counts;
   }
 
-  QueueOptions options;
-  std::mutex mutex;
-  std::list<std::condition_variable> line;
-  Counts counts;
+  Status Run(const StepFunction& step, BatchedStep* batched, absl::Span<const Tensor> feeds,
+             Tensors& outputs, const Cancellation& cancellation) {
+    const auto request = std::make_shared<Request>();
+    request->feeds = feeds;
+    if (batched) request->form = BatchedStep::FormOf(feeds);
+    if (!request->form.empty()) {
+      request->batched = batched;
+      request->rows = feeds[0].dim(0);
+      request->arrival_nanos = NowNanos();
+    }
+    std::unique_lock lock(mutex_);
+    GN_RETURN_IF_ERROR(CheckHasRoom());
+    line_.push_back(request);
+    const absl::Cleanup leave = [&] {
+      request->stage = Request::Stage::kAnswered;
+      line_.remove(request);
+      WakeNext();
+    };
+    while (request->stage != Request::Stage::kAnswered) {
+      GN_RETURN_IF_ERROR(cancellation.Check());
+      const std::vector<RequestPtr> batch = NextBatch();
+      if (batch.empty() || batch[0] != request) {
+        if (!batch.empty()) batch[0]->changed.notify_one();
+        request->changed.wait_for(lock, std::chrono::nanoseconds(NanosToWait(*request)));
+      } else if (batch.size() == 1) {
+        const Turn turn(*this, batch, lock);
+        return step(feeds, outputs, cancellation);
+      } else {
+        RunBatch(batch, cancellation, lock);
+      }
+    }
+    outputs = std::move(request->outputs);
+    return OkStatus();
+  }
+
+ private:
+  // A step's time on the cores, during which the queue is unlocked.
+  class Turn {
+   public:
+    Turn(State& queue, const std::vector<RequestPtr>& batch, std::unique_lock<std::mutex>& lock)
+        : queue_(queue), lock_(lock) {
+      for (const RequestPtr& request : batch) request->stage = Request::Stage::kRunning;
+      queue.line_.remove_if(
+          [](const RequestPtr& request) { return request->stage == Request::Stage::kRunning; });
+      ++queue.counts_.running;
+      ++queue.counts_.steps;
+      queue.counts_.requests += std::ssize(batch);
+      queue.WakeNext();
+      lock.unlock();
+    }
+    Turn(const Turn&) = delete;
+    Turn& operator=(const Turn&) = delete;
+    ~Turn() {
+      lock_.lock();
+      --queue_.counts_.running;
+    }
+
+   private:
+    State& queue_;
+    std::unique_lock<std::mutex>& lock_;
+  };
+
+  Status CheckHasRoom() const {
+    if (line_.empty() && counts_.running < options_.concurrency) return OkStatus();
+    bool is_full = std::ssize(line_) >= options_.max_waiting;
+    if (const auto& batching = options_.batching) {
+      int64_t rows = 0;
+      for (const RequestPtr& request : line_)
+        rows += std::min(request->rows, batching->max_batch_size);
+      is_full |= rows >= batching->max_enqueued_batches * batching->max_batch_size;
+    }
+    if (!is_full) return OkStatus();
+    return absl::UnavailableError(Str("the queue is full: ", line_.size(), " requests wait"));
+  }
+
+  int64_t DueNanos(const Request& request) const {
+    if (!request.batched || !options_.batching) return 0;
+    return request.arrival_nanos + 1000 * options_.batching->batch_timeout_micros;
+  }
+
+  int64_t NanosToWait(const Request& request) const {
+    const int64_t left = DueNanos(request) - NowNanos();
+    return left > 0 ? std::min(left, kPollNanos) : kPollNanos;
+  }
+
+  // The oldest batch that is full or has waited its time, if a step can start.
+  std::vector<RequestPtr> NextBatch() const {
+    if (counts_.running >= options_.concurrency) return {};
+    std::vector<const Request*> not_ready;  // One for each step and form.
+    for (auto first = line_.begin(); first != line_.end(); ++first) {
+      const Request& oldest = **first;
+      if (!oldest.batched || !options_.batching) return {*first};
+      const auto is_alike = [&](const Request* other) {
+        return other->batched == oldest.batched && other->form == oldest.form;
+      };
+      if (std::ranges::any_of(not_ready, is_alike)) continue;
+      std::vector<RequestPtr> batch = {*first};
+      int64_t room = options_.batching->max_batch_size - oldest.rows;
+      for (auto next = std::next(first); next != line_.end() && room > 0; ++next) {
+        if (!is_alike(next->get())) continue;
+        room -= (*next)->rows;
+        if (room >= 0) batch.push_back(*next);
+      }
+      if (room <= 0 || DueNanos(oldest) <= NowNanos()) return batch;
+      not_ready.push_back(&oldest);
+    }
+    return {};
+  }
+
+  void WakeNext() {
+    const std::vector<RequestPtr> batch = NextBatch();
+    if (!batch.empty()) batch[0]->changed.notify_one();
+  }
+
+  // Where the batch fails, its requests go first, each alone: none gets another's error.
+  void RunBatch(const std::vector<RequestPtr>& batch, const Cancellation& cancellation,
+                std::unique_lock<std::mutex>& lock) {
+    std::vector<Tensors> feeds;
+    feeds.reserve(batch.size());
+    for (const RequestPtr& request : batch)
+      feeds.emplace_back(request->feeds.begin(), request->feeds.end());
+    std::vector<Tensors> answers;
+    const Status status = CatchOutOfMemory([&]() -> Status {
+      const Turn turn(*this, batch, lock);
+      GN_ASSIGN_OR_RETURN(answers, batch[0]->batched->Run(feeds, cancellation));
+      return OkStatus();
+    });
+    if (!status.ok()) {
+      --counts_.steps;
+      counts_.requests -= std::ssize(batch);
+    }
+    for (size_t i = batch.size(); i-- > 0;) {
+      Request& request = *batch[i];
+      if (request.stage != Request::Stage::kRunning) continue;
+      if (status.ok()) {
+        request.outputs = std::move(answers[i]);
+        request.stage = Request::Stage::kAnswered;
+        request.changed.notify_one();
+      } else {
+        request.batched = nullptr;
+        request.stage = Request::Stage::kWaiting;
+        line_.push_front(batch[i]);
+      }
+    }
+  }
+
+  const QueueOptions options_;
+  std::mutex mutex_;
+  std::list<RequestPtr> line_;  // Those that wait.
+  Counts counts_;
 };
 
-RequestQueue::RequestQueue(QueueOptions options) : state_(std::make_shared<State>()) {
+RequestQueue::RequestQueue(QueueOptions options) {
   if (options.concurrency == 0 && options.batching)
     options.concurrency = options.batching->num_batch_threads;
   if (options.concurrency == 0) options.concurrency = AvailableCores();
-  state_->options = options;
+  state_ = std::make_shared<State>(options);
 }
 
-QueuedStep RequestQueue::Add(const GrapplerItem&, StepFunction step) {
-  return {[state = state_, step = std::move(step)](absl::Span<const Tensor> feeds,
-                                                   std::vector<Tensor>& outputs,
-                                                   const Cancellation& cancellation) {
-            return state->Run(step, feeds, outputs, cancellation);
-          },
-          state_->options.batching ? "the graph does not show that its rows are independent" : ""};
+QueuedStep RequestQueue::Add(const GrapplerItem& item, StepFunction step) {
+  QueuedStep queued;
+  std::shared_ptr<BatchedStep> batched;
+  if (state_->options().batching) {
+    batched = std::make_shared<BatchedStep>(item, step);
+    if (const auto proof = batched->Prove(ValuesOf(item.feeds), 2); !proof.ok()) {
+      queued.why_unbatched = std::string(proof.status().message());
+      batched.reset();
+    }
+  }
+  queued.run = [state = state_, step = std::move(step), batched](absl::Span<const Tensor> feeds,
+                                                                 Tensors& outputs,
+                                                                 const Cancellation& cancellation) {
+    return state->Run(step, batched.get(), feeds, outputs, cancellation);
+  };
+  return queued;
 }
 
-RequestQueue::Counts RequestQueue::counts() const {
-  const std::lock_guard lock(state_->mutex);
-  Counts counts = state_->counts;
-  counts.waiting = static_cast<int>(state_->line.size());
-  return counts;
-}
+RequestQueue::Counts RequestQueue::counts() const { return state_->counts(); }
 
 }  // namespace grapnel

@@ -42,7 +42,7 @@ class RequestQueue {
   Counts counts() const;
 
  private:
-  struct State;
+  class State;
 
   std::shared_ptr<State> state_;
 };
