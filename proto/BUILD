@@ -45,4 +45,5 @@ grapnel_proto_library(
         "graph",
         "model",
     ],
+    optimized = True,
 )

@@ -65,10 +65,7 @@ StatusOr<std::unique_ptr<Server>> Server::Create(proto::ServerDef definition,
   GN_RETURN_IF_ERROR(CheckLimits(options.limits));
   GN_ASSIGN_OR_RETURN(definition, ApplyOptions(std::move(definition), options));
   GN_ASSIGN_OR_RETURN(const Address address, AddressOf(definition));
-  GN_REQUIRE(
-      options.tls.empty() || !options.tls.certificate.empty(),
-      "a server with TLS needs its own certificate and key (`tls_certificate` and `tls_key`)");
-  GN_ASSIGN_OR_RETURN(TlsPems tls, ReadTlsFiles(options.tls));
+  GN_ASSIGN_OR_RETURN(TlsPems tls, ReadServerTls(options.tls));
   GN_ASSIGN_OR_RETURN(ServerDevices devices, ServerDevices::Open(definition, options.gpus));
   GN_ASSIGN_OR_RETURN(std::unique_ptr<Listener> listener, Listener::Bind(address));
   std::unique_ptr<Server> server(

@@ -44,8 +44,8 @@ std::shared_ptr<grpc::ServerCredentials> CredentialsOf(const TlsPems& tls) {
 
 class GrpcTransport final : public Transport {
  public:
-  GrpcTransport(const ServerLimits& limits, Handler handler)
-      : limits_(limits), handler_(std::move(handler)) {}
+  GrpcTransport(const ServerLimits& limits, Handler handler, RefusalObserver on_refusal)
+      : limits_(limits), handler_(std::move(handler)), on_refusal_(std::move(on_refusal)) {}
   ~GrpcTransport() override;
 
   Status Open(const TlsPems& tls);
@@ -69,6 +69,7 @@ class GrpcTransport final : public Transport {
 
   const ServerLimits limits_;
   const Handler handler_;
+  const RefusalObserver on_refusal_;
   Cancellation stopping_;
   grpc::AsyncGenericService service_;
   std::unique_ptr<grpc::ServerCompletionQueue> queue_;
@@ -101,6 +102,12 @@ class GrpcTransport::Call final : public IncomingCall {
   const Cancellation& cancellation() const override { return cancellation_; }
   int64_t request_bytes() const override { return request_bytes_; }
 
+  absl::string_view SerializedRequest() override {
+    if (!request_.TrySingleSlice(&whole_request_).ok()) request_.DumpToSingleSlice(&whole_request_);
+    request_.Clear();
+    return {reinterpret_cast<const char*>(whole_request_.begin()), whole_request_.size()};
+  }
+
   Status ReadRequest(Message& request) override {
     GN_REQUIRE(Serialization::Deserialize(&request_, &request).ok(), "the request to ", method(),
                " does not parse");
@@ -121,14 +128,19 @@ class GrpcTransport::Call final : public IncomingCall {
     transport_.AwaitCall();
     const Status admitted = transport_.Admit();
     is_admitted_ = admitted.ok();
-    is_admitted_ ? stream_.Read(&request_, &read_) : Finish(admitted);
+    is_admitted_ ? stream_.Read(&request_, &read_) : Refuse(admitted);
   }
 
   void OnRequest(bool ok) {
-    if (!ok) return Finish(InvalidArgument("the call has no request, or one that is too large"));
+    if (!ok) return Refuse(InvalidArgument("the call has no request, or one that is too large"));
     request_bytes_ = static_cast<int64_t>(request_.Length());
     const Status spare = transport_.KeepAThreadWaiting();
-    Finish(spare.ok() ? transport_.handler_(*this) : spare);
+    spare.ok() ? Finish(transport_.handler_(*this)) : Refuse(spare);
+  }
+
+  void Refuse(const Status& why) {
+    if (transport_.on_refusal_) transport_.on_refusal_(method(), why);
+    Finish(why);
   }
 
   void Finish(const Status& status) {
@@ -161,6 +173,7 @@ class GrpcTransport::Call final : public IncomingCall {
   grpc::GenericServerContext context_;
   grpc::GenericServerAsyncReaderWriter stream_{&context_};
   grpc::ByteBuffer request_;
+  grpc::Slice whole_request_;
   grpc::ByteBuffer response_;
   int64_t request_bytes_ = 0;
   bool is_admitted_ = false;
@@ -288,6 +301,13 @@ void GrpcTransport::Work(std::list<std::thread>::iterator self) {
 
 }  // namespace
 
+StatusOr<TlsPems> ReadServerTls(const TlsFiles& files) {
+  GN_REQUIRE(
+      files.empty() || !files.certificate.empty(),
+      "a server with TLS needs its own certificate and key (`tls_certificate` and `tls_key`)");
+  return ReadTlsFiles(files);
+}
+
 void MakeGrpcLogPrintable() {
   gpr_set_log_function([](gpr_log_func_args* entry) {
     std::fputs(Lines("grpc: ", std::string(entry->message), "\n").ToString().c_str(), stderr);
@@ -295,8 +315,10 @@ void MakeGrpcLogPrintable() {
 }
 
 StatusOr<std::unique_ptr<Transport>> Transport::Start(const ServerLimits& limits,
-                                                      const TlsPems& tls, Handler handler) {
-  auto transport = std::make_unique<GrpcTransport>(limits, std::move(handler));
+                                                      const TlsPems& tls, Handler handler,
+                                                      RefusalObserver on_refusal) {
+  auto transport =
+      std::make_unique<GrpcTransport>(limits, std::move(handler), std::move(on_refusal));
   GN_RETURN_IF_ERROR(transport->Open(tls));
   return transport;
 }

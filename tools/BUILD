@@ -13,6 +13,7 @@ grapnel_library(
         "//commands",
         "//formats",
         "//server",
+        "//server/models:model_server",
         "//third_party:cli11",
     ],
 )
