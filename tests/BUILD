@@ -122,6 +122,17 @@ sh_test(
     tags = ["grpc"],
 )
 
+sh_test(
+    name = "rest_test",
+    srcs = ["rest_test.py"],
+    data = [
+        "cli_test.py",
+        "//tools:grapnel",
+    ],
+    env = {"PYTHONDONTWRITEBYTECODE": "1"},
+    tags = ["grpc"],
+)
+
 filegroup(
     name = "kernel_archives",
     srcs = ["//kernels/cpu"],

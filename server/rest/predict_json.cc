@@ -1,6 +1,7 @@
 #include "server/rest/predict_json.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "absl/strings/match.h"
 #include "session/rest/json_scalars.h"
@@ -42,7 +43,9 @@ Tensor WithHiddenDimensions(Tensor tensor, const proto::TensorShapeProto& declar
 class InputParts {
  public:
   InputParts(const proto::SignatureDef& signature, TensorLayout layout)
-      : signature_(signature), layout_(layout), parts_(signature.inputs_size()) {}
+      : signature_(signature), layout_(layout), parts_(signature.inputs_size()) {
+    for (int i = 0; i < parts_.size(); ++i) indices_[signature.inputs(i).key()] = i;
+  }
 
   // `values` is an instance, or all of "inputs".
   Status Add(const JsonValue& values) {
@@ -73,34 +76,38 @@ class InputParts {
 
  private:
   Status AddNamed(const JsonValue& object) {
-    int found = 0;
-    const Input* missing = nullptr;
-    for (int i = 0; i < parts_.size(); ++i) {
-      const Input& input = signature_.inputs(i);
-      GN_ASSIGN_OR_RETURN(const JsonValue* value, object.Find(input.key()));
-      if (value) {
-        ++found;
-        parts_[i].push_back(value);
-        GN_REQUIRE(parts_[i].size() == added_, "only some instances have '", input.key(), "'");
-      } else if (!parts_[i].empty() || !FindEntry(signature_.defaults(), input.key())) {
-        missing = &input;
+    size_t found = 0;
+    std::optional<absl::string_view> unknown;
+    for (const auto [key, value] : object.members()) {
+      const auto index = indices_.find(key);
+      if (index == indices_.end()) {
+        unknown = unknown.value_or(key);
+        continue;
       }
+      std::vector<const JsonValue*>& parts = parts_[index->second];
+      GN_REQUIRE(parts.size() < added_, "the input '", key, "' appears twice");
+      GN_REQUIRE(parts.size() + 1 == added_, "only some instances have '", key, "'");
+      parts.push_back(&value);
+      ++found;
     }
     // TensorFlow Serving ignores columns that it does not need. But where an input is left out,
     // such a column may be that input, misspelt.
-    if (found < object.size() && (layout_ == TensorLayout::kRows || found < parts_.size())) {
-      for (const JsonValue::Member member : object.members()) {
-        GN_REQUIRE(FindEntry(signature_.inputs(), member.key), "the signature has no input ",
-                   QuotedStart(member.key), "; it has ", ListKeys(signature_.inputs()));
-      }
+    GN_REQUIRE(!unknown || (layout_ == TensorLayout::kColumns && found == parts_.size()),
+               "the signature has no input ", QuotedStart(*unknown), "; it has ",
+               ListKeys(signature_.inputs()));
+    for (int i = 0; i < parts_.size(); ++i) {
+      const std::string& key = signature_.inputs(i).key();
+      GN_REQUIRE(parts_[i].size() == added_ ||
+                     (parts_[i].empty() && FindEntry(signature_.defaults(), key)),
+                 "the input '", key, "' is missing");
     }
-    GN_REQUIRE(!missing, "the input '", missing->key(), "' is missing");
     return OkStatus();
   }
 
   const proto::SignatureDef& signature_;
   const TensorLayout layout_;
   std::vector<std::vector<const JsonValue*>> parts_;
+  std::map<absl::string_view, int> indices_;
   size_t added_ = 0;
 };
 

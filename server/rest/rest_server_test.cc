@@ -7,6 +7,7 @@
 #include "server/models/metrics.h"
 #include "server/rest/connection_table.h"
 #include "server/rest/echo_model.h"
+#include "server/rest/predict_json.h"
 #include "session/rest/http_client.h"
 #include "session/rest/http_reader.h"
 #include "session/rest/rest_requests.h"
@@ -125,6 +126,7 @@ TEST_F(RestServerTest, NamesWhatIsWrongWithARequest) {
            {"{}", "must have either"},
            {R"({"inputs": 1, "instances": [1]})", "must have either"},
            {R"({"inputs": 1, "inputs": 2})", "'inputs' appears twice"},
+           {R"({"inputs": {"x": 1, "x": 2}})", "'x' appears twice"},
            {R"({"instances": []})", "one or more"},
            {R"({"instances": [[1], [2, 3]]})", "input 'x': at [1], a list of 2"},
            {R"({"instances": [{"x": 1, "y": 1}]})", "instance 0: the signature has no input 'y'"},
@@ -140,6 +142,23 @@ TEST_F(RestServerTest, NamesWhatIsWrongWithARequest) {
        }) {
     EXPECT_THAT(Post(json), testing::AllOf(StartsWith(R"(400 {"error":")"), HasSubstr(text)));
   }
+}
+
+TEST(PredictJson, TakesAnEmptyTensorsHiddenDimensionsFromTheSignature) {
+  const auto body = Must(JsonDocument::Parse(R"({"inputs": []})"));
+  EXPECT_EQ(Must(ReadPredictJson(body->root(), EchoVersion().signatures())).inputs["x"].shape(),
+            Shape({0, 2}));
+}
+
+TEST(PredictJson, WritesRowsOnlyOfOutputsThatHaveThem) {
+  const auto write = [](const char* other) {
+    return WritePredictJson({{"a", ParseTensor("int32[2]{1}")}, {"b", ParseTensor(other)}},
+                            TensorLayout::kRows, 100);
+  };
+  EXPECT_EQ(Must(write("int32[2,1]{3, 4}")), R"({"predictions":[{"a":1,"b":[3]},{"a":1,"b":[4]}]})"
+                                             "\n");
+  EXPECT_TRUE(FailsWith(write("int32[]{1}").status(), kInvalidArgument, "'b' is a scalar"));
+  EXPECT_TRUE(FailsWith(write("int32[3]{1}").status(), kInvalidArgument, "but 'b' has 3"));
 }
 
 TEST_F(RestServerTest, ClassifiesAndRegresses) {
