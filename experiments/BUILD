@@ -14,10 +14,22 @@ grapnel_library(
 
 grapnel_test(
     name = "experiments_test",
-    srcs = glob(["*_test.cc"]),
+    srcs = glob(
+        ["*_test.cc"],
+        exclude = ["requests_test.cc"],
+    ),
     deps = [
         ":experiments",
         "//clusters:single_machine",
         "//tests:rewrite_harness",
+    ],
+)
+
+grapnel_test(
+    name = "requests_test",
+    srcs = ["requests_test.cc"],
+    deps = [
+        ":experiments",
+        "//tests:graph_text",
     ],
 )

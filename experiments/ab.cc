@@ -4,12 +4,15 @@
 #include <array>
 #include <chrono>
 #include <cmath>
+#include <map>
 #include <thread>
 
 #include "base/clock.h"
 #include "base/interrupt.h"
 #include "experiments/input_variants.h"
 #include "experiments/reference.h"
+#include "experiments/request_comparison.h"
+#include "grappler/request_set.h"
 
 namespace grapnel {
 namespace {
@@ -27,6 +30,7 @@ constexpr double kResolutionOfKeptSessions = 0.02;
 // Idle threads spin for a while before they sleep, on the cores that the other side's threads need.
 constexpr std::chrono::milliseconds kSpinningTime(5);
 constexpr double kLeastMicros = 1e-3;
+constexpr int64_t kFewestRequests = 4;  // That are timed, however slow the model.
 
 // Two recorders of one graph then draw alike. Seeds that are set stay.
 StatusOr<Recorder> SeededRecorder(const ClusterFactory& factory, const Variant& side) {
@@ -86,7 +90,7 @@ class AbTest {
     const Variant b{items_[1], passes_[1], generated_feeds_[1], factories_[1]};
     const auto against = [&](const ClusterFactory& factory) {
       return CompareResults(factory, {items_[0], passes_[0], generated_feeds_[0]}, b,
-                            options_.tolerance);
+                            options_.tolerance, options_.budget_seconds, options_.progress);
     };
     GN_ASSIGN_OR_RETURN(result_.outputs, against(factories_[0]));
     if (!result_.outputs.differs() || !options_.reference) return OkStatus();
@@ -110,6 +114,7 @@ class AbTest {
     }
     result_.a_runtime = clusters_[0]->runtime();
     result_.b_runtime = clusters_[1]->runtime();
+    if (items_[0].requests) GN_RETURN_IF_ERROR(StartRequests());
     if (options_.most_start_seconds && SecondsSince(start) > *options_.most_start_seconds) {
       keeps_sessions_ = true;
       start_nanos_ = NowNanos();  // Or the starts would leave no time for steps.
@@ -117,29 +122,121 @@ class AbTest {
     return OkStatus();
   }
 
+  // As many as each round has the steps or the time for.
+  StatusOr<RequestSample> ChooseRequests() {
+    GN_ASSIGN_OR_RETURN(const RequestSample all, RequestSample::Of(items_[0]));
+    if (IsPredicting(*clusters_[0])) return all.ForPrediction();
+    if (options_.steps > 0) return all.Thinned(options_.steps);
+    GN_ASSIGN_OR_RETURN(const double a_micros, ProbeStepMicros(*clusters_[0], items_[0], all));
+    GN_ASSIGN_OR_RETURN(const RequestSample middling, all.Thinned(1).SameOf(items_[1]));
+    GN_ASSIGN_OR_RETURN(const double b_micros, ProbeStepMicros(*clusters_[1], items_[1], middling));
+    request_pair_micros_ = a_micros + b_micros;
+    const int passes = kMinRounds * (1 + options_.warmup_steps);
+    const double count = options_.budget_seconds * 1e6 / (passes * request_pair_micros_);
+    return all.Thinned(std::max(static_cast<int64_t>(std::min(count, 1e9)), kFewestRequests));
+  }
+
+  Status StartRequests() {
+    if (!result_.requests) {
+      GN_ASSIGN_OR_RETURN(samples_[0], ChooseRequests());
+      GN_ASSIGN_OR_RETURN(samples_[1], items_[1].requests == items_[0].requests
+                                           ? samples_[0]
+                                           : samples_[0].SameOf(items_[1]));
+      result_.requests = samples_[0].Use();
+    }
+    if (!CyclesRequests() || IsPredicting(*clusters_[0])) return OkStatus();
+    for (const int side : {0, 1}) {
+      GN_RETURN_IF_ERROR(WarmUpShapes(*clusters_[side], items_[side], samples_[side],
+                                      std::max(options_.warmup_steps, 1)));
+    }
+    return OkStatus();
+  }
+
+  bool CyclesRequests() const { return result_.requests && result_.requests->total > 1; }
+
+  // This round's share of a fixed number of steps.
+  int FixedSteps() const {
+    return std::max((options_.steps + FixedRounds() - 1 - result_.rounds) / FixedRounds(), 1);
+  }
+
+  static int TurnSteps(double pair_micros) {
+    return static_cast<int>(std::clamp(2 * kTurnMicros / pair_micros, 1.0, 200.0));
+  }
+
+  // In the order in which they take this turn.
+  std::array<int, 2> SidesOf(int64_t turn) const {
+    const int first = static_cast<int>((turn + result_.rounds) % 2);
+    return {first, 1 - first};
+  }
+
+  void LetOtherSideSleep() const {
+    if (result_.a_runtime != result_.b_runtime) std::this_thread::sleep_for(kSpinningTime);
+  }
+
   Status RunRound() {
     if (options_.progress) options_.progress(Str("round ", result_.rounds + 1));
     if (!keeps_sessions_) GN_RETURN_IF_ERROR(StartSides());
-    int turn_steps = static_cast<int>(std::clamp(2 * kTurnMicros / pair_micros_, 1.0, 200.0));
+    GN_ASSIGN_OR_RETURN(const double log_ratio,
+                        CyclesRequests() ? TimeOnRequests() : TimeOnFeeds());
+    log_ratios_.push_back(log_ratio);
+    ++result_.rounds;
+    return OkStatus();
+  }
+
+  // The ratio is of the requests' total time, so that a long request counts for what it costs.
+  StatusOr<double> TimeOnRequests() {
+    const int64_t size = samples_[0].size();
+    int64_t steps = size, turn_steps = size;
+    if (IsPredicting(*clusters_[0])) {
+      if (!log_ratios_.empty()) return log_ratios_.back();  // It would not vary.
+    } else if (options_.steps > 0) {
+      steps = FixedSteps();
+      turn_steps = 1;
+    } else {
+      const double passes = kRoundMicros / (static_cast<double>(size) * request_pair_micros_);
+      steps *= static_cast<int64_t>(std::clamp(passes, 1.0, 20.0));
+      turn_steps = TurnSteps(request_pair_micros_);
+    }
+    std::array<std::map<int64_t, std::vector<double>>, 2> by_request;
+    for (int64_t turn = 0; turn * turn_steps < steps; ++turn) {
+      const int64_t first = std::ssize(times_[0]);
+      const int64_t count = std::min(turn_steps, steps - turn * turn_steps);
+      for (const int side : SidesOf(turn)) {
+        LetOtherSideSleep();
+        GN_ASSIGN_OR_RETURN(
+            const std::vector<double> micros,
+            TimeRequests(*clusters_[side], items_[side], samples_[side], first, count));
+        for (int64_t i = 0; i < count; ++i) {
+          times_[side].push_back(std::max(micros[i], kLeastMicros));
+          by_request[side][(first + i) % size].push_back(times_[side].back());
+        }
+      }
+    }
+    std::array<double, 2> totals = {};
+    for (const int side : {0, 1}) {
+      for (const auto& [position, micros] : by_request[side]) totals[side] += Median(micros);
+    }
+    return std::log(totals[0] / totals[1]);
+  }
+
+  StatusOr<double> TimeOnFeeds() {
+    int turn_steps = TurnSteps(pair_micros_);
     int turns =
         2 * static_cast<int>(std::clamp(kRoundMicros / (2 * turn_steps * pair_micros_), 2.0, 20.0));
     if (options_.steps > 0) {
       turn_steps = 1;
-      turns = std::max((options_.steps + FixedRounds() - 1 - result_.rounds) / FixedRounds(), 1);
+      turns = FixedSteps();
     }
     std::vector<double> turn_ratios;
     for (int turn = 0; turn < turns; ++turn) {
       std::array<double, 2> micros;
-      const int first = (turn + result_.rounds) % 2;
-      for (const int side : {first, 1 - first}) {
-        if (result_.a_runtime != result_.b_runtime) std::this_thread::sleep_for(kSpinningTime);
+      for (const int side : SidesOf(turn)) {
+        LetOtherSideSleep();
         GN_ASSIGN_OR_RETURN(micros[side], RunTurn(*clusters_[side], turn_steps, times_[side]));
       }
       turn_ratios.push_back(std::log(micros[0] / micros[1]));
     }
-    log_ratios_.push_back(Median(std::move(turn_ratios)));
-    ++result_.rounds;
-    return OkStatus();
+    return Median(std::move(turn_ratios));
   }
 
   // Gives the median step, and adds each to `all`.
@@ -158,6 +255,8 @@ class AbTest {
   std::vector<double> log_ratios_;  // One for each round.
   std::array<std::unique_ptr<Cluster>, 2> clusters_;
   double pair_micros_ = 0;  // A step of each.
+  std::array<RequestSample, 2> samples_;
+  double request_pair_micros_ = 0;  // The same on a request of middling size.
   bool keeps_sessions_ = false;
   int64_t start_nanos_ = 0;
   AbResult result_;
@@ -171,17 +270,26 @@ absl::string_view NameOf(Verdict verdict) {
 }
 
 StatusOr<Comparison> CompareResults(const ClusterFactory& factory, const Variant& a,
-                                    const Variant& b, double tolerance) {
+                                    const Variant& b, double tolerance, double seconds,
+                                    const Progress& progress) {
   GN_ASSIGN_OR_RETURN(Recorder first, SeededRecorder(factory, a));
   GN_ASSIGN_OR_RETURN(Recorder second, SeededRecorder(factory, b));
   const int steps = std::max(first.steps_needed(), second.steps_needed());
   Comparison outputs;
+  const bool has_requests = a.item.requests || b.item.requests;
+  if (has_requests) {
+    GN_ASSIGN_OR_RETURN(
+        const RequestComparison found,
+        CompareOnRequests({first, a.item}, {second, b.item}, {tolerance, seconds, progress}));
+    outputs = found.outputs;
+    if (outputs.differs()) return outputs;
+  }
   for (const InputVariant& variant : InputVariants()) {
-    if (variant.kind != InputVariant::Kind::kOrdinary) continue;
+    const bool is_as_given = !variant.change;
+    if (variant.kind != InputVariant::Kind::kOrdinary || (is_as_given && has_requests)) continue;
     GN_ASSIGN_OR_RETURN(const auto a_feeds, variant.Apply(a.item, a.generated_feeds));
     GN_ASSIGN_OR_RETURN(const auto b_feeds, variant.Apply(b.item, b.generated_feeds));
     if (!a_feeds || !b_feeds) continue;
-    const bool is_as_given = !variant.change;
     GN_ASSIGN_OR_RETURN(Reference reference, Reference::Record(first, *a_feeds, steps));
     if (is_as_given) GN_RETURN_IF_ERROR(reference.status());
     if (!reference.status().ok()) continue;

@@ -4,6 +4,7 @@
 #include "base/statistics.h"
 #include "experiments/compare.h"
 #include "experiments/experiment.h"
+#include "experiments/request_sample.h"
 
 namespace grapnel {
 
@@ -45,14 +46,19 @@ struct AbResult {
   std::string fault_of_a;
   RuntimeInfo a_runtime;
   RuntimeInfo b_runtime;
+  // Where the items have requests: those that were timed. The speed-up is of their total time.
+  std::optional<RequestUse> requests;
 };
 
-// On the feeds, and on ordinary variants of the generated ones.
+// On the feeds, and on ordinary variants of the generated ones. Items with requests are compared on
+// as many of those as take about `seconds`.
 StatusOr<Comparison> CompareResults(const ClusterFactory& factory, const Variant& a,
-                                    const Variant& b, double tolerance = kDefaultTolerance);
+                                    const Variant& b, double tolerance = kDefaultTolerance,
+                                    double seconds = 30, const Progress& progress = {});
 
 // Each round starts both sides afresh and alternates between them, so that the interval covers
-// both drift in the machine and the luck of where a session's memory lies.
+// both drift in the machine and the luck of where a session's memory lies. Both sides get the
+// same requests in each turn.
 StatusOr<AbResult> RunAbTest(const ClusterFactory& factory, const Variant& a, const Variant& b,
                              const AbOptions& options = {});
 

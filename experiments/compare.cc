@@ -257,6 +257,7 @@ void Comparison::Merge(const Comparison& other) {
   relative_error = std::max(relative_error, other.relative_error);
   for (const auto& [name, shown] : other.evidence) evidence[name] = std::max(evidence[name], shown);
   if (obstacle.empty()) obstacle = other.obstacle;
+  if (!accuracy) accuracy = other.accuracy;
   // A difference that is certain says more than an earlier one that is not.
   if (!other.differs() || (differs() && (!may_be_rounding || other.may_be_rounding))) return;
   difference = other.difference;

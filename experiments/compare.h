@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/tensor.h"
+#include "experiments/accuracy.h"
 
 namespace grapnel {
 
@@ -37,6 +38,7 @@ struct Comparison {
   std::string obstacle;                      // What kept results from being read.
   // Whether a sensitivity could yet show the difference to be rounding.
   bool may_be_rounding = false;
+  std::optional<Accuracy> accuracy;  // Over the user's requests, where there are any.
 };
 
 // An output or a variable after one step.

@@ -1,9 +1,12 @@
 // What a step costs.
 #pragma once
 
+#include <optional>
+
 #include "base/statistics.h"
 #include "costs/run_profile.h"
 #include "experiments/experiment.h"
+#include "experiments/request_sample.h"
 
 namespace grapnel {
 
@@ -12,6 +15,7 @@ struct MeasureOptions {
   double seconds = 1.5;
   int traced_steps = 3;
   Progress progress;
+  std::optional<int> warmup_steps;  // At each shape of the requests; by default the cluster's.
 };
 
 struct NodeCost {
@@ -22,6 +26,19 @@ struct NodeCost {
   int64_t output_bytes = 0;
 };
 
+struct RequestTime {
+  int64_t index = 0;
+  std::string name;
+  double micros = 0;  // The median of its steps.
+};
+
+struct RequestTimes {
+  RequestUse use;
+  double mean_micros = 0;  // Of the requests' medians.
+  RequestTime median;      // The one that is traced, and that the cluster is left with.
+  RequestTime slowest;
+};
+
 struct Measurement {
   Interval step_micros;  // The median.
   int timed_steps = 0;
@@ -29,10 +46,15 @@ struct Measurement {
   std::vector<NodeCost> nodes;    // Medians of the traced steps, the costliest first.
   RunProfile profile;             // Of the last of the traced steps with the most nodes.
   RuntimeInfo runtime;
+  std::optional<RequestTimes> requests;  // Where the item has any.
 };
 
-// The cluster's warm-up, then timed steps, then traced ones.
+// The cluster's warm-up, then timed steps, then traced ones. The timed steps take a sample of the
+// item's requests in turn; the peak memory covers the largest of them too.
 StatusOr<Measurement> Measure(Cluster& cluster, const GrapplerItem& item,
                               const MeasureOptions& options = {});
+
+// The item, fed the request that the measurement's nodes are of.
+StatusOr<GrapplerItem> TracedItem(const GrapplerItem& item, const Measurement& measurement);
 
 }  // namespace grapnel

@@ -64,10 +64,11 @@ int Recorder::steps_needed() const { return state_.is_changed ? kStepsWithState 
 Status Recorder::Prepare(const Feeds& feeds) {
   const auto shape_of = [](const Feed& feed) { return feed.value.shape(); };
   // A cluster that has met other shapes would use its plan for open ones.
-  if (!passes_.passes.empty() && !std::ranges::equal(feeds, item_.feeds, {}, shape_of, shape_of))
-    cluster_.reset();
+  has_met_other_shapes_ |= !std::ranges::equal(feeds, item_.feeds, {}, shape_of, shape_of);
+  if (!passes_.passes.empty() && has_met_other_shapes_ && !keeps_plans_) cluster_.reset();
   item_.feeds = feeds;
-  if (cluster_) return cluster_->Prepare(item_.module, feeds, item_.fetches);
+  if (cluster_) return cluster_->Refeed(item_.module, feeds, item_.fetches);
+  has_met_other_shapes_ = false;
   GN_ASSIGN_OR_RETURN(cluster_, StartCluster(*factory_, item_, passes_));
   report_ = cluster_->optimize_report();
   return OkStatus();

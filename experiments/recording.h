@@ -30,6 +30,9 @@ class Recorder {
   // Ends early where a step fails. Only an interrupt is an error.
   StatusOr<Recording> Record(const Feeds& feeds, int steps);
 
+  // Feeds of other shapes get a fresh cluster, and so a plan of their own, unless plans are kept.
+  void KeepPlans(bool keeps) { keeps_plans_ = keeps; }
+
   const ClusterFactory& factory() const { return *factory_; }
   const GrapplerItem& item() const { return item_; }
   const PassSettings& passes() const { return passes_; }
@@ -51,6 +54,8 @@ class Recorder {
   VariableReader reader_;
   OptimizeReport report_;
   std::unique_ptr<Cluster> cluster_;  // Kept where a fresh one would do the same.
+  bool keeps_plans_ = false;
+  bool has_met_other_shapes_ = false;
 };
 
 // What two recordings hold of the same things, in the order of their steps.

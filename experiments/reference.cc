@@ -55,6 +55,10 @@ StatusOr<Comparison> Reference::Repeat(double tolerance) {
 
 StatusOr<Comparison> Reference::Judge(Recorder& other, const Feeds& feeds, double tolerance) {
   GN_ASSIGN_OR_RETURN(const Recording actual, other.Record(feeds, recording_.steps()));
+  return Judge(actual, tolerance);
+}
+
+StatusOr<Comparison> Reference::Judge(const Recording& actual, double tolerance) {
   GN_ASSIGN_OR_RETURN(Comparison result, CompareWith(actual, tolerance));
   if (IsUnsettled(result) && nudged_runs_ == 0) {
     // A graph that differs from itself would seem sensitive enough to excuse anything.

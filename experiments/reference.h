@@ -18,6 +18,7 @@ class Reference {
 
   // Runs `other` for as many steps. Its failure is a difference.
   StatusOr<Comparison> Judge(Recorder& other, const Feeds& feeds, double tolerance);
+  StatusOr<Comparison> Judge(const Recording& actual, double tolerance);
   // How a second run of the graph itself compares.
   StatusOr<Comparison> Repeat(double tolerance);
 

@@ -6,6 +6,8 @@
 #include "engine/compile.h"
 #include "experiments/input_variants.h"
 #include "experiments/reference.h"
+#include "experiments/request_comparison.h"
+#include "experiments/request_sample.h"
 
 namespace grapnel {
 namespace {
@@ -27,6 +29,10 @@ constexpr int64_t kMostFrozenBytes = int64_t{1800} << 20;
 // A larger reference is run again for each graph, since those of all trials may not fit in memory.
 constexpr int64_t kMaxKeptBytes = int64_t{32} << 20;
 
+// For the requests: on the graph whose accuracy is given, and on each of the others.
+constexpr double kAccuracySeconds = 40;
+constexpr double kRequestSeconds = 10;
+
 int64_t BytesOf(const Recording& recording) {
   int64_t bytes = 0;
   const auto add = [&](const std::vector<Tensor>& values) {
@@ -38,7 +44,7 @@ int64_t BytesOf(const Recording& recording) {
 }
 
 struct Trial {
-  const InputVariant* variant;
+  const InputVariant* variant = nullptr;
   Feeds feeds;
   std::optional<Reference> reference;
 };
@@ -70,6 +76,8 @@ class Verifier {
     for (const RewrittenGraph& graph : kGraphs) {
       if (!result_.culprit && IsDistinct(graph)) GN_RETURN_IF_ERROR(Check(graph));
     }
+    if (item_.requests) result_.trials.insert(result_.trials.begin(), on_requests_);
+    if (on_requests_.outputs.differs() && !result_.culprit) BlameGraphOfAccuracy();
     for (const InputTrial& trial : result_.trials) result_.outputs.Merge(trial.outputs);
     return std::move(result_);
   }
@@ -148,7 +156,8 @@ class Verifier {
   Status Check(const RewrittenGraph& graph) {
     result_.graphs.push_back(graph);
     GN_ASSIGN_OR_RETURN(Candidate candidate, Rewrite(graph, passes_));
-    for (size_t i = 0; i < trials_.size(); ++i) {
+    if (item_.requests) GN_RETURN_IF_ERROR(CheckOnRequests(graph, candidate));
+    for (size_t i = 0; i < trials_.size() && !result_.culprit; ++i) {
       Trial& trial = trials_[i];
       if (i == result_.trials.size()) result_.trials.push_back({trial.variant->name});
       InputTrial& outcome = result_.trials[i];
@@ -173,6 +182,38 @@ class Verifier {
       if (BytesOf(trial.reference->recording()) > kMaxKeptBytes) trial.reference.reset();
     }
     return OkStatus();
+  }
+
+  Status CheckOnRequests(const RewrittenGraph& graph, Candidate& candidate) {
+    const bool is_first = !result_.accuracy_of;
+    const RequestComparisonOptions options{
+        options_.tolerance, is_first ? kAccuracySeconds : kRequestSeconds,
+        [&](const std::string& activity) { Show(Str(graph.description, ", ", activity)); },
+        graph.fixes_shapes && !IsClustersOwn(graph)};
+    GN_ASSIGN_OR_RETURN(const RequestComparison found,
+                        CompareOnRequests({*plain_, item_}, {candidate.recorder, item_}, options));
+    Comparison& outputs = on_requests_.outputs;
+    if (is_first || (found.first_wrong && !outputs.differs())) {
+      outputs.accuracy.reset();
+      result_.accuracy_of = graph;
+    }
+    outputs.Merge(found.outputs);
+    if (!found.first_wrong) return OkStatus();
+
+    Trial trial;
+    GN_ASSIGN_OR_RETURN(trial.feeds, FeedsOfRequest(item_, *found.first_wrong));
+    GN_ASSIGN_OR_RETURN(trial.reference,
+                        Reference::Record(*plain_, trial.feeds, plain_->steps_needed()));
+    GN_ASSIGN_OR_RETURN(Candidate fresh, Rewrite(graph, passes_));
+    GN_ASSIGN_OR_RETURN(const Comparison again, Judge(fresh, trial));
+    // Otherwise the cluster had gone on to another plan, which is among the later graphs.
+    return again.differs() ? Bisect(graph, trial, fresh.report()) : OkStatus();
+  }
+
+  // For a difference that no graph shows when it starts afresh.
+  void BlameGraphOfAccuracy() {
+    while (result_.graphs.back().name != result_.accuracy_of->name) result_.graphs.pop_back();
+    result_.culprit.emplace();
   }
 
   StatusOr<Comparison> Judge(Candidate& candidate, Trial& trial) const {
@@ -206,6 +247,7 @@ class Verifier {
   std::map<std::string, Tensor> frozen_values_;
   std::optional<Recorder> plain_;
   std::vector<Trial> trials_;
+  InputTrial on_requests_{"the requests"};
   VerifyResult result_;
 };
 

@@ -43,11 +43,13 @@ struct VerifyResult {
   Comparison outputs;  // Over all the trials.
   // Where results differ: the rewrite of the last graph after which they first do.
   std::optional<RewriteRecord> culprit;
+  // Which graph `outputs.accuracy` is of: the one that differs on a request, or else the first.
+  std::optional<RewrittenGraph> accuracy_of;
 };
 
 // Compares the plain graph with each plan that a cluster may run, and with the graphs that
-// `optimize` writes, on the item's feeds and on all their variants (see input_variants.h). Fast
-// math promises nothing on NaN and infinities, so it leaves those out.
+// `optimize` writes, on the item's requests, and on its feeds and all their variants (see
+// input_variants.h). Fast math promises nothing on NaN and infinities, so it leaves those out.
 StatusOr<VerifyResult> VerifyPasses(const ClusterFactory& factory, const GrapplerItem& item,
                                     const PassSettings& passes, const VerifyOptions& options = {});
 

@@ -22,9 +22,21 @@ grapnel_library(
 
 grapnel_test(
     name = "formats_test",
-    srcs = glob(["*_test.cc"]),
+    srcs = glob(
+        ["*_test.cc"],
+        exclude = ["requests_test.cc"],
+    ),
     deps = [
         ":formats",
         "//tests:graph_text",
+    ],
+)
+
+grapnel_test(
+    name = "requests_test",
+    srcs = ["requests_test.cc"],
+    deps = [
+        ":formats",
+        "//tests:records",
     ],
 )

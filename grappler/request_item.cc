@@ -139,7 +139,7 @@ StatusOr<BuiltItem> Build(const Model& model, ItemRequest request, const std::st
   built.assumptions.insert(built.assumptions.begin(), notes.begin(), notes.end());
   built.item.requests = std::make_shared<StoredRequestSet>(
       opened.source, *std::move(layout), built.item.feeds, FittedInput(model, request, built));
-  origin = {path, opened.signature};
+  origin = {path, request.signature};
   for (const Feed& feed : *feeds) origin.feeds.push_back(feed.name);
   return built;
 }
@@ -169,6 +169,7 @@ StatusOr<std::optional<BuiltItem>> BuildOnWarmup(const Model& model, const ItemR
 StatusOr<BuiltItem> BuildItemWithRequests(const Model& model, const ItemRequest& request,
                                           const std::string& path, RequestOrigin& origin) {
   GN_REQUIRE(request.batch >= 0, "the batch size ", request.batch, " is negative");
+  GN_REQUIRE(request.length == 0, "`length` excludes `data`, whose requests have their own shapes");
   const SourceOptions options{request.batch, SignaturesToChoose(model, request)};
   GN_ASSIGN_OR_RETURN(BuiltItem built, Build(model, request, path, options, origin));
   built.assumptions.insert(built.assumptions.begin(), Str("The inputs are the requests in ", path,

@@ -11,7 +11,7 @@ namespace grapnel {
 // Where an item's requests come from.
 struct RequestOrigin {
   std::string path;                // Empty where the item has none.
-  std::string signature;           // That they name, if they do.
+  std::string signature;           // That the user or the requests chose, if either did.
   std::vector<std::string> feeds;  // The names of those that they give.
 };
 

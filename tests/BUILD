@@ -23,6 +23,17 @@ grapnel_library(
 )
 
 grapnel_library(
+    name = "records",
+    srcs = ["records.cc"],
+    hdrs = ["records.h"],
+    visibility = ["//:__subpackages__"],
+    deps = [
+        ":expect",
+        "//formats",
+    ],
+)
+
+grapnel_library(
     name = "rewrite_harness",
     srcs = ["rewrite_harness.cc"],
     hdrs = ["rewrite_harness.h"],

@@ -28,9 +28,22 @@ grapnel_library(
 
 grapnel_test(
     name = "workflows_test",
-    srcs = glob(["*_test.cc"]),
+    srcs = glob(
+        ["*_test.cc"],
+        exclude = ["requests_test.cc"],
+    ),
     deps = [
         ":workflows",
         "//tests:graph_text",
+    ],
+)
+
+grapnel_test(
+    name = "requests_test",
+    srcs = ["requests_test.cc"],
+    deps = [
+        ":workflows",
+        "//tests:graph_text",
+        "//tests:records",
     ],
 )

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "workflows/step_costs.h"
+#include "workflows/written_model.h"
 
 namespace grapnel::workflows {
 namespace {
@@ -66,6 +67,40 @@ StatusOr<SlowdownCheck> CheckSlowdown(const Setup& setup, const Setup& b_setup,
   return check;
 }
 
+// B's model, on the requests that A takes. They are matched by B's own names for its inputs or,
+// as for a GraphDef that was written from a SavedModel, by the names of A's tensors.
+StatusOr<Subject> LoadOnSameRequests(const Subject& a, Setup b_setup) {
+  b_setup.scenario().step.data = a.origin.path.empty() ? kNoData : a.origin.path;
+  StatusOr<Subject> own = b_setup.Load();
+  if (a.origin.path.empty() || (own.ok() && own->origin.feeds.size() == a.origin.feeds.size()))
+    return own;
+  StatusOr<Subject> shared = LoadWithStepOf(a, WithStepOf(a, b_setup.scenario().model, b_setup));
+  if (shared.ok()) return shared;
+  GN_RETURN_IF_ERROR(own.status());
+  return InvalidArgument(a.origin.path, ": the requests give ", a.origin.feeds.size(),
+                         " inputs of one model, and ", own->origin.feeds.size(), " of the other");
+}
+
+// Warm-up requests that only A takes give way to generated inputs.
+Status LoadBoth(Setup a_setup, const Setup& b_setup, Subject& a, std::optional<Subject>& b) {
+  StatusOr<Subject> loaded = LoadOnSameRequests(a, b_setup);
+  if (!loaded.ok() && !a.origin.path.empty() && a_setup.scenario().step.data.empty()) {
+    a_setup.scenario().step.data = kNoData;
+    GN_ASSIGN_OR_RETURN(a, a_setup.Load());
+    a.built.assumptions.push_back(
+        Str("A's warm-up requests are not used: ", loaded.status().message(), "."));
+    loaded = LoadOnSameRequests(a, b_setup);
+  }
+  GN_ASSIGN_OR_RETURN(b, std::move(loaded));
+  return OkStatus();
+}
+
+void LabelOutputs(const BuiltItem& built, Comparison& outputs) {
+  if (!outputs.accuracy) return;
+  for (OutputAccuracy& output : outputs.accuracy->outputs)
+    output.name = built.fetch_labels[output.fetch];
+}
+
 }  // namespace
 
 bool AbTestResult::passed() const {
@@ -97,11 +132,9 @@ StatusOr<AbTestResult> AbTest(const AbTestRequest& request) {
   const std::optional<std::string> b_spec = request.b ? request.b : usual_spec(b_setup);
   GN_ASSIGN_OR_RETURN(const PassSettings a_passes, a_setup.Passes(a_spec));
   GN_ASSIGN_OR_RETURN(const PassSettings b_passes, b_setup.Passes(b_spec));
-  GN_ASSIGN_OR_RETURN(const Subject first, a_setup.Load());
+  GN_ASSIGN_OR_RETURN(Subject first, a_setup.Load());
   std::optional<Subject> second;
-  if (request.other) {
-    GN_ASSIGN_OR_RETURN(second, b_setup.Load());
-  }
+  if (request.other) GN_RETURN_IF_ERROR(LoadBoth(a_setup, b_setup, first, second));
   const BuiltItem& b_built = (second ? *second : first).built;
   const Variant a{first.built.item, a_passes, first.built.generated_feeds};
   const Variant b{b_built.item, b_passes, b_built.generated_feeds, b_setup.ComparisonFactory()};
@@ -121,6 +154,7 @@ StatusOr<AbTestResult> AbTest(const AbTestRequest& request) {
   GN_RETURN_IF_ERROR(a_setup.DescribeRuntime().status());
   if (settings_differ) GN_RETURN_IF_ERROR(b_setup.NewCluster().status());
   GN_ASSIGN_OR_RETURN(result.test, RunAbTest(a_setup.ComparisonFactory(), a, b, options));
+  LabelOutputs(first.built, result.test.outputs);
   if (request.max_slowdown) {
     GN_ASSIGN_OR_RETURN(result.slowdown,
                         CheckSlowdown(a_setup, b_setup, request, a, b, result.test.speedup));
@@ -149,6 +183,7 @@ StatusOr<VerifyResult> Verify(const VerifyRequest& request) {
   GN_ASSIGN_OR_RETURN(result.runtime, setup.DescribeRuntime());
   GN_ASSIGN_OR_RETURN(result.verification,
                       VerifyPasses(setup.ComparisonFactory(), subject.built.item, passes, options));
+  LabelOutputs(subject.built, result.verification.outputs);
   return result;
 }
 

@@ -6,6 +6,7 @@
 #include "base/deadline.h"
 #include "engine/compile.h"
 #include "formats/model_files.h"
+#include "grappler/request_set.h"
 #include "optimizers/narrow_weights.h"
 #include "optimizers/stored_state.h"
 #include "optimizers/transforms.h"
@@ -39,8 +40,12 @@ StatusOr<MeasuredCosts> MeasureCosts(const GrapplerItem& item, const Setup& setu
   GN_ASSIGN_OR_RETURN(const PassSettings passes, PassSettings::Parse("pruning,function,constfold"));
   cluster->SetPasses(passes);
   const Scenario& scenario = setup.scenario();
-  const MeasureOptions options{.steps = std::max(scenario.timing.steps, 1),
-                               .progress = scenario.progress};
+  // Enough to find a request of middling cost, whose nodes are then traced.
+  constexpr int64_t kRequestSteps = 9;
+  const int least_steps = item.requests ? std::min(item.requests->size(), kRequestSteps) : 1;
+  const MeasureOptions options{
+      .steps = scenario.timing.steps > 0 ? scenario.timing.steps : least_steps,
+      .progress = scenario.progress};
   GN_ASSIGN_OR_RETURN(const Measurement measurement, grapnel::Measure(*cluster, item, options));
   MeasuredCosts costs = CostsByName(measurement.profile.cost_graph);
   // The median of several traced steps is steadier than the last one.

@@ -11,6 +11,7 @@
 #include "formats/files.h"
 #include "formats/npy.h"
 #include "formats/output_files.h"
+#include "grappler/request_set.h"
 #include "workflows/display/format.h"
 #include "workflows/overwrites.h"
 #include "workflows/setup.h"
@@ -46,6 +47,14 @@ StatusOr<StepResult> RunOnce(const Setup& setup, Cluster& cluster, const Grapple
   return cluster.Step(nullptr);
 }
 
+std::vector<RunOutput> OutputsOf(const StepResult& step, const BuiltItem& built) {
+  std::vector<RunOutput> outputs;
+  for (size_t i = 0; i < step.outputs.size(); ++i) {
+    if (step.outputs[i].valid()) outputs.push_back({built.fetch_labels[i], step.outputs[i]});
+  }
+  return outputs;
+}
+
 Status WriteOutputs(const std::string& folder, const InputFiles& inputs,
                     std::vector<RunOutput>& outputs) {
   std::set<std::string> taken;
@@ -63,6 +72,36 @@ Status WriteOutputs(const std::string& folder, const InputFiles& inputs,
   return WriteFilesTogether(folder, files);
 }
 
+Status WriteRequest(const RequestSet& requests, int64_t index, std::vector<RunOutput> outputs,
+                    const InputFiles& inputs, RunResult& result) {
+  if (result.out.empty() || requests.size() == 1) return OkStatus();
+  GN_RETURN_IF_ERROR(WriteOutputs(JoinPath(result.out, Str(index + 1)), inputs, outputs));
+  for (RunOutput& output : outputs) output.value.Reset();
+  result.written.push_back({requests.Name(index), std::move(outputs)});
+  return OkStatus();
+}
+
+// After the first, whose outputs the result has. One request at a time is in memory.
+Status RunOtherRequests(const Setup& setup, Cluster& cluster, const BuiltItem& built,
+                        const InputFiles& inputs, RunResult& result) {
+  const GrapplerItem& item = built.item;
+  const RequestSet& requests = *item.requests;
+  GN_RETURN_IF_ERROR(WriteRequest(requests, 0, result.outputs, inputs, result));
+  std::set<std::string> shapes = {ShapesKey(item.feeds)};
+  for (int64_t index = 1; index < requests.size(); ++index) {
+    setup.scenario().progress(Str("request ", index + 1, " of ", requests.size()));
+    GN_ASSIGN_OR_RETURN(const Feeds feeds, FeedsOfRequest(item, index));
+    shapes.insert(ShapesKey(feeds));
+    const Status fed = cluster.Refeed(item.module, feeds, item.fetches);
+    const StatusOr<StepResult> step = fed.ok() ? cluster.Step(nullptr) : fed;
+    GN_RETURN_IF_ERROR(WithRequestName(step.status(), item, index));
+    result.micros += step->micros;
+    GN_RETURN_IF_ERROR(WriteRequest(requests, index, OutputsOf(*step, built), inputs, result));
+  }
+  result.requests = {requests.size(), requests.size(), std::ssize(shapes)};
+  return OkStatus();
+}
+
 }  // namespace
 
 StatusOr<RunResult> Run(const RunRequest& request) {
@@ -77,17 +116,17 @@ StatusOr<RunResult> Run(const RunRequest& request) {
     cluster->DisableDetailedStats(true);
   }
   const StatusOr<StepResult> step = RunOnce(setup, *cluster, subject.built.item);
-  GN_RETURN_IF_ERROR(WithAssumptions(step.status(), subject.built));
+  GN_RETURN_IF_ERROR(
+      WithAssumptions(WithRequestName(step.status(), subject.built.item, 0), subject.built));
 
   RunResult result{.assumptions = subject.built.assumptions,
                    .micros = step->micros,
+                   .outputs = OutputsOf(*step, subject.built),
                    .out = request.out,
                    .runtime = cluster->runtime()};
   NoteWhatRuns(*cluster, result.assumptions);
-  for (size_t i = 0; i < step->outputs.size(); ++i) {
-    if (!step->outputs[i].valid()) continue;
-    result.outputs.push_back({subject.built.fetch_labels[i], step->outputs[i]});
-  }
+  if (subject.built.item.requests)
+    GN_RETURN_IF_ERROR(RunOtherRequests(setup, *cluster, subject.built, inputs, result));
   if (!request.out.empty()) GN_RETURN_IF_ERROR(WriteOutputs(request.out, inputs, result.outputs));
   return result;
 }
@@ -122,7 +161,9 @@ StatusOr<MeasureResult> Measure(const MeasureRequest& request) {
   result.is_folded = cluster->optimize_report().rewrites > 0 &&
                      std::ranges::all_of(result.measurement.nodes,
                                          [](const NodeCost& node) { return node.op == "Const"; });
-  result.origins = SourceOfStep(setup, subject.built.item).OriginsOf(result.measurement.nodes);
+  GN_ASSIGN_OR_RETURN(const GrapplerItem traced,
+                      TracedItem(subject.built.item, result.measurement));
+  result.origins = SourceOfStep(setup, traced).OriginsOf(result.measurement.nodes);
   return result;
 }
 

@@ -22,14 +22,23 @@ struct RunOutput {
   std::string file;  // Absolute; empty where it was not written.
 };
 
-struct RunResult {
-  Assumptions assumptions;
-  double micros = 0;
-  std::vector<RunOutput> outputs;  // Of the fetches that have a value.
-  std::string out;
-  RuntimeInfo runtime;
+struct WrittenRequest {
+  std::string name;
+  std::vector<RunOutput> outputs;  // Without their values.
 };
 
+struct RunResult {
+  Assumptions assumptions;
+  double micros = 0;               // Of all its steps.
+  std::vector<RunOutput> outputs;  // Of the fetches that have a value, for the first request.
+  std::string out;
+  RuntimeInfo runtime;
+  std::optional<RequestUse> requests;
+  // Of several requests, each has a folder within `out`, which is named by its number from 1.
+  std::vector<WrittenRequest> written;
+};
+
+// One step, or one for each of the scenario's requests.
 StatusOr<RunResult> Run(const RunRequest& request);
 
 // Paths to write, unless empty.

@@ -15,6 +15,7 @@
 #include "formats/bundle.h"
 #include "formats/files.h"
 #include "formats/messages.h"
+#include "grappler/request_set.h"
 #include "optimizers/config.h"
 #include "session/config.h"
 #include "workflows/tensorflow.h"
@@ -43,9 +44,10 @@ StatusOr<ItemRequest> ItemRequestOf(const Model& model, const StepOptions& step)
 
 StatusOr<BuiltItem> BuildOnData(const Model& model, const ItemRequest& request,
                                 const std::string& data, RequestOrigin& origin) {
-  if (data == "none") return BuildItem(model, request);
+  if (data == kNoData) return BuildItem(model, request);
   if (!data.empty()) return BuildItemWithRequests(model, request, data, origin);
-  const bool is_open = request.inputs.empty() && request.shapes.empty() && request.batch == 0;
+  const bool is_open =
+      request.inputs.empty() && request.shapes.empty() && request.batch == 0 && request.length == 0;
   return is_open && request.generate_values ? BuildItemWithWarmup(model, request, origin)
                                             : BuildItem(model, request);
 }
@@ -118,6 +120,21 @@ StatusOr<Model> KerasModelOf(const ModelSource& source, Scenario scenario) {
   GN_RETURN_IF_ERROR(WithContext(cluster.status(), source.path, ": a Keras file needs TensorFlow"));
   GN_ASSIGN_OR_RETURN(const auto worker, static_cast<TensorFlowCluster&>(**cluster).Worker());
   return LoadKerasFile(source.path, *worker, setup.timeout_seconds());
+}
+
+// tf.saved_model.load is told of its signature before the step, whose requests may choose it.
+StatusOr<std::string> SignatureForLoader(const Setup& setup) {
+  const Scenario& scenario = setup.scenario();
+  const StepOptions& step = scenario.step;
+  if (scenario.cluster.tensorflow.loader != TensorFlowLoader::kSavedModelLoad ||
+      !step.signature.empty() || step.data.empty() || step.data == kNoData) {
+    return step.signature;
+  }
+  GN_ASSIGN_OR_RETURN(const auto model,
+                      scenario.tensorflow_cache->ModelOf(scenario, scenario.model));
+  if (model->signatures.size() < 2) return "";
+  GN_ASSIGN_OR_RETURN(const Subject subject, setup.Load(scenario.model, /*generate_values=*/false));
+  return subject.origin.signature;
 }
 
 }  // namespace
@@ -264,8 +281,10 @@ StatusOr<std::unique_ptr<Cluster>> Setup::NewRemoteCluster() const {
 
 StatusOr<std::unique_ptr<Cluster>> Setup::NewTensorFlowCluster() const {
   GN_RETURN_IF_ERROR(CheckFitsTensorFlow(scenario_));
+  Scenario scenario = scenario_;
+  GN_ASSIGN_OR_RETURN(scenario.step.signature, SignatureForLoader(*this));
   GN_ASSIGN_OR_RETURN(std::unique_ptr<Cluster> cluster,
-                      MakeTensorFlowCluster(scenario_, config_, timeout_seconds()));
+                      MakeTensorFlowCluster(scenario, config_, timeout_seconds()));
   GN_RETURN_IF_ERROR(Configure(*cluster));
   scenario_.progress("starting TensorFlow");
   GN_RETURN_IF_ERROR(cluster->Provision());
@@ -357,6 +376,8 @@ StatusOr<Measurement> Setup::MeasureStep(Cluster& cluster, const GrapplerItem& i
   GN_RETURN_IF_ERROR(WarmUpExisting(item, kDefaultWarmupSteps));
   MeasureOptions options{
       .steps = scenario_.timing.steps, .seconds = seconds, .progress = scenario_.progress};
+  if (scenario_.existing_cluster)
+    options.warmup_steps = scenario_.timing.warmup.value_or(kDefaultWarmupSteps);
   if (is_simulated()) options.steps = options.traced_steps = 1;  // A prediction does not vary.
   return grapnel::Measure(cluster, item, options);
 }
@@ -408,6 +429,17 @@ void NoteWhatRuns(const Cluster& cluster, Assumptions& assumptions) {
       cluster.Passes().value_or(PassSettings()).passes.empty()
           ? "TensorFlow runs the model as given; with `passes=default`, as `optimize` writes it."
           : "TensorFlow runs the model as `optimize` writes it with these passes.");
+}
+
+Status KeepMiddlingRequest(BuiltItem& built) {
+  GrapplerItem& item = built.item;
+  if (!item.requests || item.requests->size() == 1) return OkStatus();
+  GN_ASSIGN_OR_RETURN(const RequestSample sample, RequestSample::Of(item));
+  const int64_t index = sample.Thinned(1)[0].index;
+  built.assumptions.push_back(
+      Str("The figures are for the request of the median size, ", item.requests->Name(index), "."));
+  GN_ASSIGN_OR_RETURN(item, WithOnlyRequest(item, index));
+  return OkStatus();
 }
 
 int64_t BatchOf(const GrapplerItem& item) {

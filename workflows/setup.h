@@ -16,6 +16,9 @@ class VirtualCluster;
 
 namespace workflows {
 
+// As `StepOptions::data`, it turns a model's warm-up requests off.
+inline constexpr const char* kNoData = "none";
+
 struct Subject {
   Model model;
   BuiltItem built;
@@ -93,6 +96,8 @@ StatusOr<MeasuredCosts> ReadCosts(const std::vector<std::string>& paths);
 StatusOr<Machine> MachineOf(const std::string& device);
 // Says which graph TensorFlow runs, since that is not the one that grapnel's runtime would.
 void NoteWhatRuns(const Cluster& cluster, Assumptions& assumptions);
+// For what takes one request only: the item is fed that of the median size, and says so.
+Status KeepMiddlingRequest(BuiltItem& built);
 // The first dimension of the first input that has one.
 int64_t BatchOf(const GrapplerItem& item);
 

@@ -64,10 +64,10 @@ StatusOr<SimulateResult> Simulate(const SimulateRequest& request) {
   const auto* simulated = dynamic_cast<const VirtualCluster*>(cluster.get());
   GN_REQUIRE(simulated, "a simulation needs a virtual cluster, not a ", cluster->type(), " one");
   GN_ASSIGN_OR_RETURN(const Subject subject, setup.Load());
-  const GrapplerItem& item = subject.built.item;
 
   SimulateResult result{.assumptions = subject.built.assumptions};
-  GN_ASSIGN_OR_RETURN(result.measurement, setup.MeasureStep(*cluster, item));
+  GN_ASSIGN_OR_RETURN(result.measurement, setup.MeasureStep(*cluster, subject.built.item));
+  GN_ASSIGN_OR_RETURN(const GrapplerItem item, TracedItem(subject.built.item, result.measurement));
   GN_ASSIGN_OR_RETURN(result.simulation,
                       SimulationOf(*simulated, request.scenario.cluster.simulator, item));
   const Prediction& prediction = result.simulation.prediction;
@@ -89,7 +89,8 @@ StatusOr<SweepResult> Sweep(const SweepRequest& request) {
   SweepResult result;
   for (const int64_t batch : OrOnly(request.batches, point.step.batch)) {
     point.step.batch = batch;
-    GN_ASSIGN_OR_RETURN(const Subject subject, setup.Load());
+    GN_ASSIGN_OR_RETURN(Subject subject, setup.Load());
+    GN_RETURN_IF_ERROR(KeepMiddlingRequest(subject.built));
     if (result.rows.empty()) result.assumptions = subject.built.assumptions;
     for (const std::string& device : devices) {
       for (const int replicas : counts) {

@@ -7,9 +7,12 @@
 namespace grapnel::workflows {
 
 StatusOr<std::string> CountWork(const Setup& setup, const GrapplerItem& item, StepCosts& costs) {
+  GN_ASSIGN_OR_RETURN(const RequestSample sample, RequestSample::Of(item));
+  GrapplerItem largest = item;
+  largest.feeds = sample.Largest().feeds;
   const ThreadDeadline deadline(setup.timeout_seconds());
   const CpuEvaluator evaluator(/*threads=*/1);
-  GN_ASSIGN_OR_RETURN(const Workload workload, BuildWorkload(item, {.evaluator = &evaluator}));
+  GN_ASSIGN_OR_RETURN(const Workload workload, BuildWorkload(largest, {.evaluator = &evaluator}));
   std::string uncounted;
   for (const Workload::Op& op : workload.ops) {
     if (op.node->Has(kInternal)) continue;

@@ -9,8 +9,9 @@
 
 namespace grapnel::workflows {
 
-// Adds the flops and nodes. They are the model's own, so that better passes do not hide a larger
-// model. Gives the first node whose work is unknown, or "".
+// Adds the flops and nodes, of the largest request where there are several. They are the model's
+// own, so that better passes do not hide a larger model. Gives the first node whose work is
+// unknown, or "".
 StatusOr<std::string> CountWork(const Setup& setup, const GrapplerItem& item, StepCosts& costs);
 
 // Such a node would count as nearly free, and so pass any budget that is counted or predicted.

@@ -7,6 +7,9 @@ namespace {
 
 using Names = std::vector<std::string>;
 
+// For the requests, under each loader.
+constexpr double kRequestSeconds = 30;
+
 // Whether the step is a call of a SavedModel's signature, and nothing else.
 bool CallsSignature(const Subject& subject, const StepOptions& step) {
   const Model& model = subject.model;
@@ -43,7 +46,7 @@ StatusOr<Comparison> CompareWritten(Setup original, const Setup& written, const 
   const auto& generated = expected.generated_feeds;
   return CompareResults(original.ComparisonFactory(), {expected.item, PassSettings(), generated},
                         {actual.item, PassSettings(), generated, written.ComparisonFactory()},
-                        tolerance);
+                        tolerance, kRequestSeconds, written.scenario().progress);
 }
 
 Status RunAsGiven(const Setup& setup, const GrapplerItem& item) {
@@ -83,6 +86,9 @@ Scenario InTensorFlow(const Setup& setup, const Subject& subject) {
 Setup WithStepOf(const Subject& subject, ModelSource model, Setup setup) {
   const GrapplerItem& item = subject.built.item;
   Scenario& scenario = setup.scenario();
+  // The step is given by its tensors, so only tf.saved_model.load has a use for the signature.
+  if (!subject.origin.signature.empty()) scenario.step.signature = subject.origin.signature;
+  if (FormatForPath(model.path) != ModelFormat::kSavedModel) scenario.step.signature.clear();
   scenario.model = std::move(model);
   scenario.step.fetches = item.fetches;
   scenario.step.inputs = item.feeds;
@@ -93,8 +99,8 @@ Setup WithStepOf(const Subject& subject, ModelSource model, Setup setup) {
     if (feed.value.dtype() == DType::kString && std::ranges::count(subject.origin.feeds, feed.name))
       feed.value = Tensor::Of<std::string>(feed.value.shape(), Names(feed.value.size()));
   }
-  scenario.step.data = "none";
-  scenario.step.batch = 0;
+  scenario.step.data = kNoData;
+  scenario.step.batch = scenario.step.length = 0;
   scenario.step.input_files.clear();
   scenario.step.shapes.clear();
   return setup;
@@ -152,6 +158,11 @@ Status CheckWrittenModel(const Setup& setup, const OptimizeRequest& request,
     }
     GN_RETURN_IF_ERROR(outputs.status());
     result.checks.push_back({name, *outputs});
+    if (const std::optional<Accuracy>& accuracy = outputs->accuracy) {
+      result.notes.push_back(Str("With the loader ", name, ", ", accuracy->compared, " of the ",
+                                 accuracy->total, " requests in ", subject.origin.path,
+                                 " were compared."));
+    }
   }
   return OkStatus();
 }

@@ -5,6 +5,7 @@ grapnel_library(
     name = "render",
     srcs = sources() + [
         "parts.h",
+        "requests.h",
         "sweeps.h",
     ],
     hdrs = ["render.h"],

@@ -4,6 +4,7 @@
 
 #include "formats/files.h"
 #include "workflows/render/parts.h"
+#include "workflows/render/requests.h"
 #include "workflows/render/sweeps.h"
 #include "workflows/run.h"
 #include "workflows/simulate.h"
@@ -42,6 +43,7 @@ void AddMeasurement(const Measurement& measurement, const std::vector<Origin>& o
   answer.text += Lines("Step time    ", FormatMicros(step.estimate), " (", FormatMicros(step.low),
                        " to ", FormatMicros(step.high), ")\nPeak memory  ",
                        FormatBytes(static_cast<double>(measurement.peak_memory_bytes)), "\n");
+  if (measurement.requests) AddRequestTimes(*measurement.requests, answer);
 
   double total = 0;
   for (const NodeCost& node : measurement.nodes) total += node.micros;
@@ -122,7 +124,24 @@ Answer Render(const RunResult& result, const RenderOptions& options) {
                        {"shape", std::vector(value.shape().begin(), value.shape().end())}});
     table.Add({name, value.ToString(6).substr(0, 200), file});
   }
-  answer.text += Lines("Ran one step in ", FormatMicros(result.micros), ".\n", table.ToLines());
+  if (result.requests) answer.json["requests"] = ToJson(*result.requests);
+  for (const WrittenRequest& request : result.written) {
+    Json files = Json::array();
+    for (const RunOutput& output : request.outputs) {
+      if (!output.file.empty()) files.push_back({{"name", output.name}, {"file", output.file}});
+    }
+    answer.json["requests"]["written"].push_back({{"name", request.name}, {"outputs", files}});
+  }
+  if (!result.requests || result.requests->total == 1) {
+    answer.text += Lines("Ran one step in ", FormatMicros(result.micros), ".\n", table.ToLines());
+    return answer;
+  }
+  answer.text += Lines("Ran ", RequestsInWords(*result.requests), ", in ",
+                       FormatMicros(result.micros), ". The first gave:\n", table.ToLines());
+  if (!result.out.empty()) {
+    answer.text += Lines("\nEach request's outputs are in ", JoinPath(result.out, "1"), " to ",
+                         JoinPath(result.out, Str(result.requests->total)), ".\n");
+  }
   return answer;
 }
 

@@ -7,6 +7,7 @@
 #include "workflows/check.h"
 #include "workflows/compare.h"
 #include "workflows/render/parts.h"
+#include "workflows/render/requests.h"
 
 namespace grapnel::workflows {
 namespace {
@@ -26,7 +27,13 @@ Json ToJson(const AbResult& result) {
       {"steps", result.steps}};
   json.update(ToJson(result.outputs));
   if (!result.fault_of_a.empty()) json["fault_of_a"] = result.fault_of_a;
+  if (result.requests) json["requests"] = ToJson(*result.requests);
   return json;
+}
+
+Lines RequestsText(const AbResult& result, const char* label) {
+  if (!result.requests || result.requests->total == 1) return {};
+  return Lines(label, RequestsInWords(*result.requests), "; the speed-up is of their total time\n");
 }
 
 std::string SpeedupText(const Interval& speedup) {
@@ -135,9 +142,11 @@ Answer Render(const AbTestResult& result, const RenderOptions& options) {
   sides.Add({"B", FormatMicros(test.b_micros), result.b.passes, result.b.model});
   answer.text +=
       Lines("Verdict on B  ", VerdictText(test), "\nSpeed-up      ", SpeedupText(test.speedup),
-            ", a 95% interval from ", test.steps, " steps a side in ", test.rounds,
-            " rounds\nOutputs       ", OutcomeText(test.outputs, "match"), "\n", sides.ToLines());
+            ", a 95% interval from ", test.steps, " steps a side in ", test.rounds, " rounds\n",
+            RequestsText(test, "Timed on      "), "Outputs       ",
+            OutcomeText(test.outputs, "match"), "\n", sides.ToLines());
   answer.text += FaultText(test, "A");
+  if (test.outputs.accuracy) AddAccuracy(*test.outputs.accuracy, "B against A", answer);
   if (result.slowdown) answer.json["too_slow"] = result.slowdown->culprits.has_value();
   if (result.slowdown && result.slowdown->culprits) {
     answer.text +=
@@ -191,6 +200,10 @@ Answer Render(const VerifyResult& result, const RenderOptions& options) {
                              : OutcomeText(trial.outputs, "the same")});
   }
   answer.text += table.ToLines();
+  if (found.outputs.accuracy) {
+    AddAccuracy(*found.outputs.accuracy, options.wording.Prose(found.accuracy_of->description),
+                answer);
+  }
   return answer;
 }
 
@@ -222,6 +235,8 @@ Answer Render(const TuneResult& result, const RenderOptions& options) {
     answer.text +=
         Lines("No change can be kept, since ", search.trials[0].result.outputs.Omission(), ".\n");
   }
+  if (!search.trials.empty())
+    answer.text += RequestsText(search.trials[0].result, "The first trial timed ");
   if (!search.untried.empty())
     answer.text += Lines("No time was left for ", absl::StrJoin(search.untried, "; "), ".\n");
   Table table({"change", "speed-up", "verdict", "kept"});
