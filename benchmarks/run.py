@@ -258,6 +258,7 @@ def large_model(work: Path) -> bool:
 
 BENCHMARKS: dict[str, Callable[[Path], bool]] = {
     "kernels": kernels,
+    "ops": lambda _work: succeeds(sys.executable, "-B", HERE / "op_sweep.py", GRAPNEL),
     "tensorflow": against_tensorflow,
     "step": checker("step"),
     "step8": checker("step", batch=8),

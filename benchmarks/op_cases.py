@@ -1,0 +1,446 @@
+"""Ops of every family at the sizes that models use them, for op_sweep.py."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+Cases = dict[str, Callable[[], Any]]
+raw = tf.raw_ops
+rng = np.random.default_rng(0)
+IMAGES = (8, 56, 56, 64)
+STATES = (8, 128, 768)
+
+
+def real(*shape: int, dtype: Any = np.float32) -> Any:
+    return tf.constant(rng.standard_normal(shape).astype(dtype))
+
+
+def unit(*shape: int) -> Any:
+    return tf.constant(rng.uniform(0.05, 0.95, shape).astype(np.float32))
+
+
+def ids(bound: int, *shape: int, dtype: Any = np.int64) -> Any:
+    return tf.constant(rng.integers(0, bound, shape).astype(dtype))
+
+
+def sorted_ids(bound: int, count: int) -> Any:
+    return tf.constant(np.sort(rng.integers(0, bound, count)).astype(np.int32))
+
+
+def flags(*shape: int) -> Any:
+    return tf.constant(rng.random(shape) < 0.5)
+
+
+def word_list(count: int) -> list[str]:
+    return [f"Word{number}" for number in rng.zipf(1.2, count) % 30000]
+
+
+def words(count: int = 20000) -> Any:
+    return tf.constant(word_list(count))
+
+
+def sentences() -> Any:
+    return tf.constant([" ".join(word_list(40)) + ", né." for _ in range(512)])
+
+
+def sparse(rows: int = 1024, columns: int = 10000, each: int = 20, values: Any = None) -> Any:
+    places = [(row, column) for row in range(rows) for column in np.sort(rng.choice(columns, each, replace=False))]
+    return tf.SparseTensor(np.array(places), real(len(places)) if values is None else values, [rows, columns])
+
+
+def ragged(*inner: int) -> Any:
+    splits = np.cumsum([0, *rng.integers(1, 60, 1024)])
+    return tf.RaggedTensor.from_row_splits(real(splits[-1], *inner), splits, validate=False)
+
+
+def each_op(names: str, build: Callable[[Any], Any], suffix: str = "") -> Cases:
+    def bound(name: str) -> Callable[[], Any]:
+        return lambda: build(getattr(raw, name))
+
+    return {name + suffix: bound(name) for name in names.split()}
+
+
+def elementwise() -> Cases:
+    unary = "Abs Neg Sqrt Rsqrt Exp Log Log1p Expm1 Tanh Sigmoid Erf Erfc Sin Cos Tan Atan Asin Sinh Floor Round Sign"
+    binary = "AddV2 Mul RealDiv Maximum Pow SquaredDifference FloorMod Atan2 DivNoNan Xlogy Less Equal"
+    return {
+        **each_op(unary + " IsNan Lgamma Digamma", lambda op: op(x=unit(*STATES))),
+        **each_op("Relu Relu6 Elu Selu Softplus Softsign LeakyRelu", lambda op: op(features=real(*STATES))),
+        **each_op(binary, lambda op: op(x=unit(*STATES), y=unit(*STATES))),
+        **each_op("AddV2 Mul", lambda op: op(x=real(*STATES), y=real(8, 128, 1)), " of a column"),
+        **each_op("AddV2 Mul", lambda op: op(x=real(8, 224, 224, 3), y=real(3)), " of three channels"),
+        **each_op("AddV2 FloorMod FloorDiv Less", lambda op: op(x=ids(10**6, *STATES), y=np.int64(977)), " int64"),
+        **each_op("Mul", lambda op: op(x=real(*STATES, dtype="f2"), y=real(*STATES, dtype="f2")), " float16"),
+        **each_op("Exp Tanh", lambda op: op(x=real(*STATES, dtype="f8")), " float64"),
+        **each_op("TanhGrad SigmoidGrad", lambda op: op(y=unit(*STATES), dy=real(*STATES))),
+        "LogicalAnd": lambda: flags(*STATES) & flags(*STATES),
+        "Cast uint8": lambda: tf.cast(ids(256, 8, 224, 224, 3, dtype=np.uint8), tf.float32),
+        "Cast to float16": lambda: tf.cast(real(*STATES), tf.float16),
+        "Cast to bfloat16": lambda: tf.cast(real(*STATES), tf.bfloat16),
+        "Cast bool": lambda: tf.cast(flags(*STATES), tf.float32),
+        "SelectV2": lambda: tf.where(flags(*STATES), real(*STATES), 0.0),
+        "ClipByValue": lambda: raw.ClipByValue(t=real(*STATES), clip_value_min=0.0, clip_value_max=1.0),
+        "AddN": lambda: tf.add_n([real(*STATES) for _ in range(4)]),
+        "Bucketize": lambda: raw.Bucketize(input=real(100000), boundaries=list(np.linspace(-2, 2, 50))),
+    }
+
+
+def reductions() -> Cases:
+    return {
+        **each_op("Sum Mean Max Prod", lambda op: op(input=real(*STATES), axis=-1), " of rows"),
+        **each_op("Sum Max", lambda op: op(input=real(*STATES), axis=[0, 1]), " of columns"),
+        **each_op("Sum Max", lambda op: op(input=real(*STATES), axis=[0, 1, 2]), " of all"),
+        "Mean of images": lambda: tf.reduce_mean(real(*IMAGES), [1, 2]),
+        "Any": lambda: tf.reduce_any(flags(*STATES), -1),
+        "ArgMax": lambda: tf.argmax(real(32, 50000), -1),
+        "ArgMax of channels": lambda: tf.argmax(real(1, 256, 256, 21), -1),
+        "Cumsum": lambda: tf.cumsum(real(*STATES), -1),
+        "L2Loss": lambda: tf.nn.l2_loss(real(*STATES)),
+        "Bincount": lambda: raw.Bincount(arr=ids(1000, 200000, dtype=np.int32), size=1000, weights=real(0)),
+        "HistogramFixedWidth": lambda: tf.histogram_fixed_width(real(200000), [-3.0, 3.0]),
+        **each_op(
+            "SegmentSum SegmentMean SegmentMax",
+            lambda op: op(data=real(20000, 64), segment_ids=sorted_ids(1024, 20000)),
+        ),
+        **each_op(
+            "UnsortedSegmentSum UnsortedSegmentMax",
+            lambda op: op(data=real(20000, 64), segment_ids=ids(1024, 20000), num_segments=1024),
+        ),
+        **each_op(
+            "SparseSegmentSum SparseSegmentMean SparseSegmentSqrtN",
+            lambda op: op(data=real(50000, 64), indices=ids(50000, 20000), segment_ids=sorted_ids(1024, 20000)),
+        ),
+    }
+
+
+def arrays() -> Cases:
+    return {
+        "Transpose of heads": lambda: tf.transpose(real(8, 128, 12, 64), [0, 2, 1, 3]),
+        "Transpose of channels": lambda: tf.transpose(real(8, 3, 224, 224), [0, 2, 3, 1]),
+        "ConcatV2": lambda: tf.concat([real(*IMAGES), real(*IMAGES)], -1),
+        "Pack": lambda: tf.stack([real(100000) for _ in range(4)], -1),
+        "Split": lambda: tf.split(real(*STATES), 3, -1),
+        "Unpack": lambda: tf.unstack(real(100000, 4), axis=1),
+        "StridedSlice": lambda: real(*IMAGES)[:, ::2, ::2],
+        "Pad": lambda: tf.pad(real(*IMAGES), [[0, 0], [1, 1], [1, 1], [0, 0]]),
+        "MirrorPad": lambda: tf.pad(real(*IMAGES), [[0, 0], [1, 1], [1, 1], [0, 0]], "REFLECT"),
+        "Tile": lambda: tf.tile(real(8, 128, 1), [1, 1, 768]),
+        "ReverseV2": lambda: tf.reverse(real(8, 224, 224, 3), [3]),
+        "ReverseSequence": lambda: tf.reverse_sequence(real(*STATES), ids(128, 8), 1, 0),
+        "Roll": lambda: tf.roll(real(*IMAGES), [3, 3], [1, 2]),
+        "GatherV2": lambda: tf.gather(real(50000, 64), ids(50000, 20000)),
+        "GatherV2 of scalars": lambda: tf.gather(real(50000), ids(50000, 200000)),
+        "GatherNd": lambda: tf.gather_nd(real(512, 512), ids(512, 100000, 2)),
+        "ScatterNd": lambda: tf.scatter_nd(ids(512, 100000, 2), real(100000), np.array([512, 512])),
+        "TensorScatterAdd": lambda: tf.tensor_scatter_nd_add(real(10000, 64), ids(10000, 5000, 1), real(5000, 64)),
+        "OneHot": lambda: tf.one_hot(ids(1000, 1024), 1000),
+        "Where": lambda: tf.where(flags(512, 512)),
+        "DepthToSpace": lambda: tf.nn.depth_to_space(real(*IMAGES), 2),
+        "SpaceToBatchND": lambda: tf.space_to_batch(real(*IMAGES), [2, 2], [[2, 2], [2, 2]]),
+        "MatrixBandPart": lambda: tf.linalg.band_part(real(12, 256, 256), -1, 0),
+        "DynamicPartition": lambda: tf.dynamic_partition(real(20000, 64), ids(4, 20000, dtype=np.int32), 4),
+        "DynamicStitch": lambda: tf.dynamic_stitch([np.int32(rng.permutation(20000))], [real(20000, 64)]),
+        "Range": lambda: tf.range(500000),
+        "Unique": lambda: tf.unique(ids(50000, 12800)),
+        "Unique strings": lambda: tf.unique(words()),
+        "UniqueWithCounts": lambda: tf.unique_with_counts(ids(1000, 51200, dtype=np.int32)),
+        "TopKV2": lambda: tf.math.top_k(real(32, 50000), 50),
+        "TopKV2 as a sort": lambda: tf.math.top_k(real(8, 10000), 10000),
+        "LowerBound": lambda: tf.searchsorted(np.sort(rng.random((1, 1000), "f")), unit(1, 100000)),
+        "ListDiff": lambda: raw.ListDiff(x=ids(50000, 20000), y=ids(50000, 5000)),
+    }
+
+
+def layers() -> Cases:
+    same = {"strides": [1, 1, 1, 1], "padding": "SAME"}
+    pool = {"ksize": [1, 3, 3, 1], "strides": [1, 2, 2, 1], "padding": "SAME"}
+    pooled = (8, 28, 28, 64)
+
+    def norm(training: bool) -> Any:
+        return raw.FusedBatchNormV3(
+            x=real(*IMAGES), scale=unit(64), offset=unit(64), mean=unit(64), variance=unit(64), is_training=training
+        )
+
+    def max_pool_gradient() -> Any:
+        x = real(*IMAGES)
+        return raw.MaxPoolGrad(orig_input=x, orig_output=raw.MaxPool(input=x, **pool), grad=real(*pooled), **pool)
+
+    return {
+        "MatMul": lambda: real(128, 768) @ real(768, 768),
+        "MatMul of a vector": lambda: tf.matmul(real(1, 768), real(8192, 768), transpose_b=True),
+        "MatMul float64": lambda: real(128, 768, dtype="f8") @ real(768, 768, dtype="f8"),
+        "BatchMatMulV2": lambda: real(96, 128, 64) @ real(96, 64, 128),
+        "Einsum": lambda: tf.einsum("bqhd,bkhd->bhqk", real(8, 128, 12, 64), real(8, 128, 12, 64)),
+        "Conv2D": lambda: raw.Conv2D(input=real(*IMAGES), filter=real(3, 3, 64, 64), **same),
+        "Conv2D in groups": lambda: raw.Conv2D(input=real(*IMAGES), filter=real(3, 3, 8, 64), **same),
+        "Conv3D": lambda: tf.nn.conv3d(real(1, 16, 32, 32, 32), real(3, 3, 3, 32, 32), [1] * 5, "SAME"),
+        "Conv2DBackpropInput": lambda: raw.Conv2DBackpropInput(
+            input_sizes=IMAGES, filter=real(3, 3, 64, 64), out_backprop=real(*IMAGES), **same
+        ),
+        "Conv2DBackpropInput strided": lambda: tf.nn.conv2d_transpose(real(*pooled), real(4, 4, 64, 64), IMAGES, 2),
+        "Conv2DBackpropFilter": lambda: raw.Conv2DBackpropFilter(
+            input=real(*IMAGES), filter_sizes=[3, 3, 64, 64], out_backprop=real(*IMAGES), **same
+        ),
+        "DepthwiseConv2dNative": lambda: raw.DepthwiseConv2dNative(
+            input=real(*IMAGES), filter=real(3, 3, 64, 1), **same
+        ),
+        "DepthwiseConv2dNativeBackpropInput": lambda: raw.DepthwiseConv2dNativeBackpropInput(
+            input_sizes=IMAGES, filter=real(3, 3, 64, 1), out_backprop=real(*IMAGES), **same
+        ),
+        "DepthwiseConv2dNativeBackpropFilter": lambda: raw.DepthwiseConv2dNativeBackpropFilter(
+            input=real(*IMAGES), filter_sizes=[3, 3, 64, 1], out_backprop=real(*IMAGES), **same
+        ),
+        "MaxPool": lambda: raw.MaxPool(input=real(*IMAGES), **pool),
+        "AvgPool": lambda: raw.AvgPool(value=real(*IMAGES), **pool),
+        "MaxPoolGrad": max_pool_gradient,
+        "AvgPoolGrad": lambda: raw.AvgPoolGrad(orig_input_shape=IMAGES, grad=real(*pooled), **pool),
+        "FusedBatchNormV3": lambda: norm(False),
+        "FusedBatchNormV3 in training": lambda: norm(True),
+        "BiasAdd": lambda: tf.nn.bias_add(real(*IMAGES), real(64)),
+        "BiasAddGrad": lambda: raw.BiasAddGrad(out_backprop=real(*IMAGES)),
+        "LRN": lambda: tf.nn.lrn(real(*IMAGES)),
+        **each_op("Softmax LogSoftmax", lambda op: op(logits=real(96, 128, 128))),
+        "SoftmaxCrossEntropyWithLogits": lambda: raw.SoftmaxCrossEntropyWithLogits(
+            features=real(256, 1000), labels=unit(256, 1000)
+        ),
+        "SparseSoftmaxCrossEntropyWithLogits": lambda: raw.SparseSoftmaxCrossEntropyWithLogits(
+            features=real(256, 10000), labels=ids(10000, 256)
+        ),
+        "CTCGreedyDecoder": lambda: tf.nn.ctc_greedy_decoder(real(500, 16, 64), [500] * 16)[1],
+        "CTCBeamSearchDecoder": lambda: tf.nn.ctc_beam_search_decoder(real(100, 4, 32), [100] * 4, 20)[1],
+        "FakeQuantWithMinMaxArgs": lambda: raw.FakeQuantWithMinMaxArgs(inputs=real(*IMAGES)),
+        "QuantizeAndDequantizeV2": lambda: raw.QuantizeAndDequantizeV2(
+            input=real(*IMAGES), input_min=-3.0, input_max=3.0
+        ),
+        "QuantizeV2": lambda: raw.QuantizeV2(input=real(*IMAGES), min_range=-3.0, max_range=3.0, T=tf.quint8),
+    }
+
+
+def text() -> Cases:
+    def examples() -> Any:
+        serialized = []
+        for _ in range(1024):
+            example = tf.train.Example()
+            features = example.features.feature
+            for i in range(10):
+                features[f"real{i}"].float_list.value.append(rng.random())
+                features[f"id{i}"].int64_list.value.append(int(rng.integers(10**6)))
+            features["words"].bytes_list.value.extend(word.encode() for word in word_list(10))
+            serialized.append(example.SerializeToString())
+        wanted = {f"real{i}": tf.io.FixedLenFeature([], tf.float32) for i in range(10)}
+        wanted |= {f"id{i}": tf.io.FixedLenFeature([], tf.int64) for i in range(10)}
+        return tf.io.parse_example(serialized, {**wanted, "words": tf.io.VarLenFeature(tf.string)})["id0"]
+
+    def lookup(keys: Any, queries: Any) -> Any:
+        content = tf.lookup.KeyValueTensorInitializer(keys, np.arange(30000))
+        table = tf.lookup.StaticHashTable(content, -1)
+        return raw.LookupTableFindV2(table_handle=table.resource_handle, keys=queries, default_value=np.int64(-1))
+
+    numbers = [f"{value:.4f}" for value in rng.random(20000)]
+    return {
+        "ParseExampleV2": examples,
+        "DecodeCSV": lambda: tf.io.decode_csv([",".join(numbers[i : i + 10]) for i in range(0, 20000, 10)], [0.0] * 10),
+        "DecodeRaw": lambda: tf.io.decode_raw([rng.bytes(3072) for _ in range(256)], tf.uint8),
+        "DecodeBase64": lambda: tf.io.decode_base64(["QUJD" * 10000] * 8),
+        "StringToNumber": lambda: tf.strings.to_number(numbers),
+        "AsString": lambda: tf.as_string(ids(10**6, 20000)),
+        **each_op("StringLower StringStrip", lambda op: op(input=sentences())),
+        "StringSplitV2": lambda: raw.StringSplitV2(input=sentences(), sep=""),
+        "StringJoin": lambda: tf.strings.join([words(), words()], "_"),
+        "ReduceJoin": lambda: tf.strings.reduce_join(np.reshape(word_list(20000), (500, 40)), 1, separator=" "),
+        "Substr": lambda: tf.strings.substr(words(), 1, 4),
+        "StaticRegexReplace": lambda: tf.strings.regex_replace(sentences(), r"[!,.?\-]", ""),
+        "StaticRegexFullMatch": lambda: tf.strings.regex_full_match(words(), r"W\w+7"),
+        "StringToHashBucketFast": lambda: tf.strings.to_hash_bucket_fast(words(), 1000),
+        "StringToHashBucketStrong": lambda: tf.strings.to_hash_bucket_strong(words(), 1000, [1, 2]),
+        "StringNGrams": lambda: raw.StringNGrams(
+            data=words(),
+            data_splits=np.arange(0, 20001, 40),
+            separator=" ",
+            ngram_widths=[2],
+            left_pad="",
+            right_pad="",
+            pad_width=0,
+            preserve_short_sequences=False,
+        ),
+        "UnicodeDecode": lambda: raw.UnicodeDecode(input=sentences(), input_encoding="UTF-8"),
+        "Equal strings": lambda: tf.equal(words(), "Word1"),
+        "GatherV2 strings": lambda: tf.gather(words(), ids(20000, 20000)),
+        "LookupTableFindV2 strings": lambda: lookup([f"Word{i}" for i in range(30000)], words()),
+        "LookupTableFindV2 int64": lambda: lookup(np.arange(30000) * 7, ids(200000, 50000)),
+    }
+
+
+def sparse_and_ragged() -> Cases:
+    def shuffled() -> Any:
+        x = sparse()
+        return tf.SparseTensor(rng.permutation(tf.get_static_value(x.indices)), x.values, x.dense_shape)
+
+    def gather_rows() -> Any:
+        x = ragged()
+        return raw.RaggedGather(
+            params_nested_splits=[x.row_splits],
+            params_dense_values=x.values,
+            indices=ids(1024, 1024),
+            OUTPUT_RAGGED_RANK=1,
+        )[1]
+
+    return {
+        "SparseToDense": lambda: tf.sparse.to_dense(sparse(columns=200)),
+        "SparseTensorDenseMatMul": lambda: tf.sparse.sparse_dense_matmul(sparse(), real(10000, 64)),
+        "SparseReshape": lambda: tf.sparse.reshape(sparse(), [-1, 5000]).indices,
+        "SparseReorder": lambda: tf.sparse.reorder(shuffled()).indices,
+        "SparseFillEmptyRows": lambda: tf.sparse.fill_empty_rows(sparse(), 0.0)[1],
+        "SparseConcat": lambda: tf.sparse.concat(1, [sparse(), sparse()]).indices,
+        "SparseAdd": lambda: tf.sparse.add(sparse(), sparse()).indices,
+        "SparseSlice": lambda: tf.sparse.slice(sparse(), [0, 0], [512, 5000]).indices,
+        "SparseReduceSum": lambda: tf.sparse.reduce_sum(sparse(), 1),
+        "SparseCross": lambda: (
+            tf.sparse.cross_hashed([sparse(each=4, values=words(4096)) for _ in range(2)], 1000).indices
+        ),
+        "RaggedTensorToTensor": lambda: ragged(16).to_tensor(),
+        "RaggedTensorToSparse": lambda: ragged().to_sparse().indices,
+        "RaggedGather": gather_rows,
+        "RaggedRange": lambda: raw.RaggedRange(starts=np.int64(0), limits=ids(60, 1024), deltas=np.int64(1)),
+    }
+
+
+def images() -> Cases:
+    def encoded(encode: Callable[[Any], Any]) -> Any:
+        with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+            return session.run(encode(tf.cast(tf.image.resize(255 * unit(60, 80, 3), [480, 640]), tf.uint8)))
+
+    def boxes(*shape: int) -> Any:
+        corners = rng.random((*shape, 2), "f") * 0.8
+        return np.concatenate([corners, corners + 0.2 * rng.random((*shape, 2), "f")], -1)
+
+    resizes = "ResizeBilinear ResizeBicubic ResizeNearestNeighbor ResizeArea"
+    return {
+        **each_op(resizes, lambda op: op(images=real(1, 480, 640, 3), size=[224, 224])),
+        **each_op(
+            "ResizeBilinear ResizeNearestNeighbor",
+            lambda op: op(images=real(2, 56, 56, 64), size=[112, 112]),
+            " of features",
+        ),
+        "ResizeBilinearGrad": lambda: raw.ResizeBilinearGrad(
+            grads=real(2, 112, 112, 64), original_image=real(2, 56, 56, 64)
+        ),
+        "ScaleAndTranslate": lambda: raw.ScaleAndTranslate(
+            images=real(1, 480, 640, 3), size=[224, 224], scale=[0.47, 0.35], translation=[0.0, 0.0]
+        ),
+        "CropAndResize": lambda: tf.image.crop_and_resize(real(1, 64, 64, 256), boxes(100), [0] * 100, [14, 14]),
+        "NonMaxSuppressionV3": lambda: tf.image.non_max_suppression(boxes(10000), unit(10000), 300),
+        "CombinedNonMaxSuppression": lambda: tf.image.combined_non_max_suppression(
+            boxes(1, 2000, 1), unit(1, 2000, 20), 100, 100
+        ),
+        **each_op("RGBToHSV HSVToRGB", lambda op: op(images=unit(480, 640, 3))),
+        "AdjustContrastv2": lambda: raw.AdjustContrastv2(images=unit(480, 640, 3), contrast_factor=1.5),
+        "AdjustHue": lambda: raw.AdjustHue(images=unit(480, 640, 3), delta=0.1),
+        "AdjustSaturation": lambda: raw.AdjustSaturation(images=unit(480, 640, 3), scale=1.5),
+        "ImageProjectiveTransformV3": lambda: raw.ImageProjectiveTransformV3(
+            images=unit(4, 224, 224, 3),
+            transforms=[[0.9, 0.1, 0, -0.1, 0.9, 0, 0, 0]],
+            output_shape=[224, 224],
+            fill_value=0.0,
+            interpolation="BILINEAR",
+        ),
+        "ExtractImagePatches": lambda: tf.image.extract_patches(
+            real(8, 224, 224, 3), [1, 16, 16, 1], [1, 16, 16, 1], [1] * 4, "VALID"
+        ),
+        "DecodeJpeg": lambda: tf.io.decode_jpeg(encoded(tf.io.encode_jpeg)),
+        "DecodePng": lambda: tf.io.decode_png(encoded(tf.io.encode_png)),
+    }
+
+
+def signals() -> Cases:
+    def complex_numbers(*shape: int) -> Any:
+        return tf.constant((rng.random(shape) + 1j * rng.random(shape)).astype(np.complex64))
+
+    return {
+        "RFFT": lambda: tf.signal.rfft(real(1000, 512)),
+        "RFFT of 400": lambda: tf.signal.rfft(real(1000, 400)),
+        "IRFFT": lambda: tf.signal.irfft(complex_numbers(1000, 257)),
+        "FFT2D": lambda: tf.signal.fft2d(complex_numbers(4, 256, 256)),
+        "ComplexAbs": lambda: tf.abs(complex_numbers(1000, 257)),
+        "Mul complex": lambda: complex_numbers(1000, 257) * complex_numbers(1000, 257),
+        "AudioSpectrogram": lambda: raw.AudioSpectrogram(input=real(160000, 1), window_size=480, stride=160),
+        "Mfcc": lambda: raw.Mfcc(spectrogram=unit(1, 1000, 257), sample_rate=16000),
+    }
+
+
+def linear_algebra() -> Cases:
+    def definite(*shape: int) -> Any:
+        x = rng.standard_normal((*shape, shape[-1]), "f")
+        return tf.constant(x @ np.swapaxes(x, -1, -2) + shape[-1] * np.eye(shape[-1], dtype="f"))
+
+    return {
+        **each_op("Cholesky MatrixInverse Qr SelfAdjointEigV2 Svd", lambda op: op(input=definite(256))),
+        **each_op("MatrixInverse MatrixDeterminant", lambda op: op(input=definite(4096, 4)), " of many"),
+        **each_op("MatrixSolve MatrixTriangularSolve", lambda op: op(matrix=definite(256), rhs=real(256, 64))),
+    }
+
+
+def random_numbers() -> Cases:
+    return {
+        **each_op("RandomUniform RandomStandardNormal TruncatedNormal", lambda op: op(shape=STATES, dtype=tf.float32)),
+        "StatelessRandomUniform": lambda: raw.StatelessRandomUniform(shape=STATES, seed=[1, 2]),
+        "RandomUniformInt": lambda: tf.random.uniform(STATES, 0, 1000, tf.int32),
+        "Multinomial": lambda: tf.random.categorical(real(8, 50000), 1),
+        "RandomShuffle": lambda: tf.random.shuffle(ids(1000, 100000)),
+    }
+
+
+def state() -> Cases:
+    def variable(*shape: int) -> Any:
+        return tf.compat.v1.Variable(unit(*shape), use_resource=True).handle
+
+    def adam() -> Any:
+        var, m, v = (variable(1024, 1024) for _ in range(3))
+        return raw.ResourceApplyAdam(
+            var=var,
+            m=m,
+            v=v,
+            beta1_power=0.9,
+            beta2_power=0.99,
+            lr=0.001,
+            beta1=0.9,
+            beta2=0.99,
+            epsilon=1e-7,
+            grad=real(1024, 1024),
+        )
+
+    return {
+        "ResourceApplyAdam": adam,
+        "ResourceApplyKerasMomentum": lambda: raw.ResourceApplyKerasMomentum(
+            var=variable(1024, 1024), accum=variable(1024, 1024), lr=0.01, grad=real(1024, 1024), momentum=0.9
+        ),
+        "AssignAddVariableOp": lambda: raw.AssignAddVariableOp(resource=variable(1024, 1024), value=real(1024, 1024)),
+        "ResourceGather": lambda: raw.ResourceGather(
+            resource=variable(50000, 64), indices=ids(50000, 20000), dtype=tf.float32
+        ),
+        "ResourceScatterAdd": lambda: raw.ResourceScatterAdd(
+            resource=variable(50000, 64), indices=ids(50000, 20000), updates=real(20000, 64)
+        ),
+        "TensorListStack": lambda: raw.TensorListStack(
+            input_handle=raw.TensorListFromTensor(tensor=real(128, 32, 256), element_shape=[32, 256]),
+            element_shape=[32, 256],
+            element_dtype=tf.float32,
+        ),
+    }
+
+
+FAMILIES = (
+    elementwise,
+    reductions,
+    arrays,
+    layers,
+    text,
+    sparse_and_ragged,
+    images,
+    signals,
+    linear_algebra,
+    random_numbers,
+    state,
+)
