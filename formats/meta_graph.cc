@@ -4,7 +4,7 @@
 
 #include "absl/strings/match.h"
 #include "formats/control_flow_contexts.h"
-#include "formats/tensor_proto.h"
+#include "formats/signature_def.h"
 
 namespace grapnel {
 namespace {
@@ -16,40 +16,13 @@ constexpr absl::string_view kInitOpSignature = "__saved_model_init_op";
 constexpr absl::string_view kTrainOpSignature = "__saved_model_train_op";
 constexpr const char* kMainOpCollections[] = {"saved_model_main_op", "legacy_init_op"};
 
-Status AddTensors(const std::string& key, const proto::TensorInfo& info,
-                  std::vector<SignatureTensor>& out) {
-  const auto dtype = static_cast<DType>(info.dtype());
-  if (info.has_coo_sparse()) {
-    const auto& sparse = info.coo_sparse();
-    out.push_back({key + "/indices", sparse.indices_tensor_name(), DType::kInt64});
-    out.push_back({key + "/values", sparse.values_tensor_name(), dtype});
-    out.push_back({key + "/dense_shape", sparse.dense_shape_tensor_name(), DType::kInt64});
-  } else if (info.has_composite_tensor()) {
-    int index = 0;
-    for (const proto::TensorInfo& component : info.composite_tensor().components()) {
-      GN_RETURN_IF_ERROR(AddTensors(Str(key, "/", index++), component, out));
-    }
-  } else {
-    GN_ASSIGN_OR_RETURN(const PartialShape shape, ImportShape(info.tensor_shape()));
-    out.push_back({key, info.name(), dtype, info.has_tensor_shape() ? shape : PartialShape()});
-  }
-  return OkStatus();
-}
-
-template <typename Entries>
-Status ReadTensors(const Entries& entries, std::vector<SignatureTensor>& out, Names& names) {
-  for (const auto& entry : entries) GN_RETURN_IF_ERROR(AddTensors(entry.key(), entry.value(), out));
-  std::ranges::stable_sort(out, {}, &SignatureTensor::key);
-  for (const SignatureTensor& tensor : out) names.push_back(tensor.name);
-  return OkStatus();
-}
-
 Status ReadSignatures(const proto::MetaGraphDef& meta_graph, Model& model) {
   for (const auto& entry : meta_graph.signature_def()) {
-    Signature signature;
-    Status status = ReadTensors(entry.value().inputs(), signature.inputs, model.referenced_names);
-    status.Update(ReadTensors(entry.value().outputs(), signature.outputs, model.referenced_names));
-    GN_RETURN_IF_ERROR(WithContext(status, "signature '", entry.key(), "'"));
+    StatusOr<Signature> imported = ImportSignature(entry.value());
+    GN_RETURN_IF_ERROR(WithContext(imported.status(), "signature '", entry.key(), "'"));
+    Signature& signature = *imported;
+    for (const auto* tensors : {&signature.inputs, &signature.outputs})
+      for (const SignatureTensor& tensor : *tensors) model.referenced_names.push_back(tensor.name);
     if (entry.key() == kInitOpSignature) {
       for (const SignatureTensor& op : signature.outputs) model.init_ops.push_back(op.name);
     } else if (entry.key() == kTrainOpSignature) {

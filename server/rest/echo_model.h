@@ -27,6 +27,12 @@ class EchoVersion final : public ServedVersion {
         inputs { key: "flag" value { dtype: DT_BOOL } }
         defaults { key: "flag" value { dtype: DT_BOOL bool_val: true } } } }
       signature_def { key: "text" value { inputs { key: "s" value { dtype: DT_STRING } } } }
+      signature_def { key: "parts" value {
+        inputs { key: "r" value { composite_tensor {
+          components { name: "values:0" dtype: DT_STRING }
+          components { name: "splits:0" dtype: DT_INT64 } } } }
+        inputs { key: "s" value { dtype: DT_FLOAT coo_sparse {
+          values_tensor_name: "v:0" indices_tensor_name: "i:0" dense_shape_tensor_name: "d:0" } } } } }
       signature_def { key: "held" value {} })",
                                                   &signatures_);
   }

@@ -1,16 +1,16 @@
 #include "server/rest/predict_json.h"
 
 #include <algorithm>
+#include <functional>
 #include <optional>
 
 #include "absl/strings/match.h"
+#include "formats/signature_def.h"
 #include "session/rest/json_scalars.h"
 #include "session/rest/tensor_json.h"
 
 namespace grapnel {
 namespace {
-
-using Input = proto::SignatureDef::InputsEntry;
 
 template <typename Entries>
 auto* FindEntry(const Entries& entries, absl::string_view key) {
@@ -19,72 +19,72 @@ auto* FindEntry(const Entries& entries, absl::string_view key) {
   return found == entries.end() ? nullptr : &*found;
 }
 
-template <typename Entries>
-std::string ListKeys(const Entries& entries) {
+template <typename Entries, typename KeyOf>
+std::string ListKeys(const Entries& entries, KeyOf key_of) {
   std::string list;
-  for (const auto& entry : entries) list += Str(list.empty() ? "'" : ", '", entry.key(), "'");
+  for (const auto& entry : entries)
+    list += Str(list.empty() ? "'" : ", '", std::invoke(key_of, entry), "'");
   return list.empty() ? "none" : list;
 }
 
-bool HoldsNamedValues(const JsonValue& value) {
-  return value.is_object() && !IsBase64Object(value);
-}
-
 // Lists cannot show the dimensions that follow one of size 0, so the signature gives them.
-Tensor WithHiddenDimensions(Tensor tensor, const proto::TensorShapeProto& declared) {
+Tensor WithHiddenDimensions(Tensor tensor, const PartialShape& declared) {
   if (tensor.size() > 0) return tensor;
   Shape shape = tensor.shape();
-  for (int axis = tensor.rank(); axis < std::min(declared.dim_size(), kMaxRank); ++axis)
-    shape.push_back(std::max<int64_t>(declared.dim(axis).size(), 0));
+  for (int axis = tensor.rank(); axis < declared.rank(); ++axis)
+    shape.push_back(std::max<int64_t>(declared.dim(axis), 0));
   return NumElements(shape) == 0 ? tensor.Reshaped(shape) : tensor;
 }
 
 // Gathers the JSON of each of a signature's inputs: one part, or one for each row.
 class InputParts {
  public:
-  InputParts(const proto::SignatureDef& signature, TensorLayout layout)
-      : signature_(signature), layout_(layout), parts_(signature.inputs_size()) {
-    for (int i = 0; i < parts_.size(); ++i) indices_[signature.inputs(i).key()] = i;
-  }
+  // `inputs` are those of `definition`, sorted by key.
+  InputParts(const proto::SignatureDef& definition, std::vector<SignatureTensor> inputs,
+             TensorLayout layout)
+      : definition_(definition),
+        inputs_(std::move(inputs)),
+        layout_(layout),
+        parts_(inputs_.size()) {}
 
   // `values` is an instance, or all of "inputs".
   Status Add(const JsonValue& values) {
     ++added_;
-    if (HoldsNamedValues(values)) return AddNamed(values);
-    GN_REQUIRE(parts_.size() == 1, "expected an object with the signature's inputs (",
-               ListKeys(signature_.inputs()), "), not ", values.Describe());
+    if (values.is_object() && !IsBase64Object(values)) return AddNamed(values);
+    GN_REQUIRE(inputs_.size() == 1, "expected an object with the signature's inputs (", InputKeys(),
+               "), not ", values.Describe());
     parts_[0].push_back(&values);
     return OkStatus();
   }
 
   StatusOr<KeyedTensors> ToTensors() const {
     KeyedTensors tensors;
-    for (int i = 0; i < parts_.size(); ++i) {
+    for (size_t i = 0; i < inputs_.size(); ++i) {
       if (parts_[i].empty()) continue;
-      const Input& input = signature_.inputs(i);
-      const int type = input.value().dtype();
-      const DType dtype =
-          type > 0 && type < kNumDTypes ? static_cast<DType>(type) : DType::kInvalid;
+      const SignatureTensor& input = inputs_[i];
       StatusOr<Tensor> tensor = layout_ == TensorLayout::kRows
-                                    ? TensorFromJsonRows(parts_[i], dtype)
-                                    : TensorFromJson(*parts_[i][0], dtype);
-      GN_RETURN_IF_ERROR(WithContext(tensor.status(), "input '", input.key(), "'"));
-      tensors[input.key()] = WithHiddenDimensions(*std::move(tensor), input.value().tensor_shape());
+                                    ? TensorFromJsonRows(parts_[i], input.dtype)
+                                    : TensorFromJson(*parts_[i][0], input.dtype);
+      GN_RETURN_IF_ERROR(WithContext(tensor.status(), "input '", input.key, "'"));
+      tensors[input.key] = WithHiddenDimensions(*std::move(tensor), input.shape);
     }
     return tensors;
   }
 
  private:
+  std::string InputKeys() const { return ListKeys(inputs_, &SignatureTensor::key); }
+
   Status AddNamed(const JsonValue& object) {
     size_t found = 0;
     std::optional<absl::string_view> unknown;
     for (const auto [key, value] : object.members()) {
-      const auto index = indices_.find(key);
-      if (index == indices_.end()) {
+      const auto input = std::ranges::lower_bound(inputs_, key, std::less<absl::string_view>(),
+                                                  &SignatureTensor::key);
+      if (input == inputs_.end() || input->key != key) {
         unknown = unknown.value_or(key);
         continue;
       }
-      std::vector<const JsonValue*>& parts = parts_[index->second];
+      std::vector<const JsonValue*>& parts = parts_[input - inputs_.begin()];
       GN_REQUIRE(parts.size() < added_, "the input '", key, "' appears twice");
       GN_REQUIRE(parts.size() + 1 == added_, "only some instances have '", key, "'");
       parts.push_back(&value);
@@ -92,22 +92,21 @@ class InputParts {
     }
     // TensorFlow Serving ignores columns that it does not need. But where an input is left out,
     // such a column may be that input, misspelt.
-    GN_REQUIRE(!unknown || (layout_ == TensorLayout::kColumns && found == parts_.size()),
-               "the signature has no input ", QuotedStart(*unknown), "; it has ",
-               ListKeys(signature_.inputs()));
-    for (int i = 0; i < parts_.size(); ++i) {
-      const std::string& key = signature_.inputs(i).key();
+    GN_REQUIRE(!unknown || (layout_ == TensorLayout::kColumns && found == inputs_.size()),
+               "the signature has no input ", QuotedStart(*unknown), "; it has ", InputKeys());
+    for (size_t i = 0; i < inputs_.size(); ++i) {
+      const std::string& key = inputs_[i].key;
       GN_REQUIRE(parts_[i].size() == added_ ||
-                     (parts_[i].empty() && FindEntry(signature_.defaults(), key)),
+                     (parts_[i].empty() && FindEntry(definition_.defaults(), key)),
                  "the input '", key, "' is missing");
     }
     return OkStatus();
   }
 
-  const proto::SignatureDef& signature_;
+  const proto::SignatureDef& definition_;
+  const std::vector<SignatureTensor> inputs_;
   const TensorLayout layout_;
   std::vector<std::vector<const JsonValue*>> parts_;
-  std::map<absl::string_view, int> indices_;
   size_t added_ = 0;
 };
 
@@ -159,13 +158,14 @@ StatusOr<JsonPrediction> ReadPredictJson(const JsonValue& body,
   if (request.signature.empty()) request.signature = "serving_default";
   const auto* signature = FindEntry(signatures.signature_def(), request.signature);
   GN_REQUIRE(signature, "the model has no signature ", QuotedStart(request.signature), "; it has ",
-             ListKeys(signatures.signature_def()));
+             ListKeys(signatures.signature_def(), &proto::SignatureDefMap::Entry::key));
 
   GN_ASSIGN_OR_RETURN(const JsonValue* rows, body.Find("instances"));
   GN_ASSIGN_OR_RETURN(const JsonValue* columns, body.Find("inputs"));
   GN_REQUIRE(!rows != !columns, R"(the body must have either "instances" or "inputs")");
   request.layout = rows ? TensorLayout::kRows : TensorLayout::kColumns;
-  InputParts parts(signature->value(), request.layout);
+  GN_ASSIGN_OR_RETURN(Signature tensors, ImportSignature(signature->value()));
+  InputParts parts(signature->value(), std::move(tensors.inputs), request.layout);
   if (rows) {
     GN_REQUIRE(rows->is_list() && rows->size() > 0,
                R"("instances" must be a list of one or more, not )", rows->Describe());

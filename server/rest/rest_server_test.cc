@@ -119,6 +119,13 @@ TEST_F(RestServerTest, PredictsInRowsAndColumns) {
             R"(200 {"outputs":"hi"})");
 }
 
+TEST_F(RestServerTest, TakesSparseAndRaggedInputsByTheirParts) {
+  const std::string parts =
+      R"({"r/0":["a"],"r/1":[0,1],"s/dense_shape":[3],"s/indices":[[1]],"s/values":[2.5]})";
+  EXPECT_EQ(Post(R"({"signature_name": "parts", "inputs": )" + parts + "}"),
+            R"(200 {"outputs":)" + parts + "}");
+}
+
 TEST_F(RestServerTest, NamesWhatIsWrongWithARequest) {
   const std::string several = R"({"signature_name": "several", )";
   for (const auto& [json, text] : std::initializer_list<std::pair<std::string, const char*>>{
@@ -202,8 +209,10 @@ TEST_F(RestServerTest, ServesWhatTheClientsSideWritesAndReads) {
   EXPECT_THAT(metadata.body,
               StartsWith(R"({"model_spec":{"name":"echo","signature_name":"","version":"7"},)"));
   const proto::SignatureDefMap signatures = Must(SignaturesFromMetadataJson(metadata.body));
-  EXPECT_EQ(signatures.signature_def(0).DebugString(),
-            model_.version->signatures().signature_def(0).DebugString());
+  for (const int index : {0, 3}) {
+    EXPECT_EQ(signatures.signature_def(index).DebugString(),
+              model_.version->signatures().signature_def(index).DebugString());
+  }
   EXPECT_EQ(signatures.signature_def(1).value().defaults(0).key(), "flag");
 
   EXPECT_EQ(Post(Must(PredictRequestJson("text", {{"s", Tensor::Scalar<std::string>("\xff")}}))),

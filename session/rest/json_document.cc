@@ -3,6 +3,7 @@
 #include <rapidjson/error/en.h>
 #include <rapidjson/reader.h>
 
+#include <algorithm>
 #include <array>
 
 #include "absl/strings/match.h"
@@ -106,7 +107,9 @@ StatusOr<std::unique_ptr<JsonDocument>> JsonDocument::Parse(std::string text) {
   GN_REQUIRE(result.Code() != rapidjson::kParseErrorStringInvalidEncoding,
              "a string in the JSON is not UTF-8 at byte ", offset,
              R"(; send other bytes as {"b64": "..."})");
-  GN_REQUIRE(result, "the JSON does not parse at byte ", offset, ": ",
+  const absl::string_view rest(document->text_.c_str() + std::min(offset, size));
+  GN_REQUIRE(result, "the JSON does not parse at byte ", offset,
+             rest.empty() ? "" : ", at " + QuotedStart(rest.substr(0, 20)), ": ",
              absl::StripSuffix(rapidjson::GetParseError_En(result.Code()), "."));
   GN_REQUIRE(offset == size, "the JSON is followed by a zero byte, at byte ", offset);
   return document;

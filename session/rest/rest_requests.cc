@@ -40,6 +40,15 @@ Status ReadShape(const JsonValue& json, proto::TensorShapeProto& shape) {
   return OkStatus();
 }
 
+void ReadSparseNames(const JsonValue& json, proto::TensorInfo::CooSparse& sparse) {
+  for (const auto [key, value] : json.members()) {
+    const std::string name(value.text());
+    if (absl::StartsWith(key, "values")) sparse.set_values_tensor_name(name);
+    if (absl::StartsWith(key, "indices")) sparse.set_indices_tensor_name(name);
+    if (absl::StartsWith(key, "dense")) sparse.set_dense_shape_tensor_name(name);
+  }
+}
+
 Status ReadTensorInfo(const JsonValue& json, proto::TensorInfo& info) {
   for (const auto [key, value] : json.members()) {
     if (key == "name") {
@@ -52,9 +61,13 @@ Status ReadTensorInfo(const JsonValue& json, proto::TensorInfo& info) {
     } else if (IsField(key, "tensor_shape", "tensorShape") && value.is_object()) {
       GN_RETURN_IF_ERROR(ReadShape(value, *info.mutable_tensor_shape()));
     } else if (IsField(key, "coo_sparse", "cooSparse")) {
-      info.mutable_coo_sparse();
+      ReadSparseNames(value, *info.mutable_coo_sparse());
     } else if (IsField(key, "composite_tensor", "compositeTensor")) {
-      info.mutable_composite_tensor();
+      GN_ASSIGN_OR_RETURN(const JsonValue* components, value.Find("components"));
+      GN_REQUIRE(components, "the composite tensor has no components");
+      for (const JsonValue& part : components->items())
+        GN_RETURN_IF_ERROR(
+            ReadTensorInfo(part, *info.mutable_composite_tensor()->add_components()));
     }
   }
   return OkStatus();

@@ -116,7 +116,7 @@ TEST(JsonDocument, SaysWhatIsWrongWithTheText) {
   EXPECT_EQ(Rewrite("\xef\xbb\xbf[1]\r\n", kInt32), "[1]");
   EXPECT_TRUE(Refuses("", kInt32, "empty"));
   EXPECT_TRUE(Refuses("[1,]", kInt32, "at byte 3"));
-  EXPECT_TRUE(Refuses("[1] [2]", kInt32, "at byte 4"));
+  EXPECT_TRUE(Refuses("[1] [2]", kInt32, "at byte 4, at '[2]'"));
   EXPECT_TRUE(Refuses(std::string("[1]\0[2]", 7), kInt32, "zero byte"));
   EXPECT_TRUE(Refuses(std::string("\xff\xfe[\0]\0", 6), kInt32, "UTF-16"));
   EXPECT_TRUE(Refuses("\"caf\xe9\"", kString, "not UTF-8"));
