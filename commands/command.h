@@ -50,6 +50,7 @@ class Command {
   std::vector<workflows::ModelSource*> models;  // That it can take; it needs the first.
   bool model_is_optional = false;               // Unless this is set.
   bool runs_in_one_session = false;             // So that a SharedCluster's can serve.
+  bool answers_when_interrupted = false;        // With what it has found so far.
   std::function<Status()> finish_request;       // What needs all of the options. May be empty.
   std::function<StatusOr<Reply>()> run;
 

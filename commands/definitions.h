@@ -8,6 +8,7 @@ namespace grapnel::commands {
 void DefineInspect(Command& command);
 void DefineRun(Command& command);
 void DefineMeasure(Command& command);
+void DefineLoad(Command& command);
 void DefineSimulate(Command& command);
 void DefineCalibrate(Command& command);
 void DefineOptimize(Command& command);

@@ -2,23 +2,12 @@
 
 #include <algorithm>
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/escaping.h"
-#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/str_replace.h"
 #include "commands/table.h"
+#include "workflows/display/format.h"
 
 namespace grapnel::commands {
 namespace {
-
-std::string ShellWord(const std::string& word) {
-  const bool is_plain = std::ranges::all_of(
-      word, [](char c) { return absl::ascii_isalnum(c) || absl::StrContains("_-./:=,+", c); });
-  // Quotes do not hide a control character from the terminal that the command is pasted into.
-  if (Printable(word) != word) return Str("$'", absl::CEscape(word), "'");
-  return is_plain ? word : Str("'", absl::StrReplaceAll(word, {{"'", "'\\''"}}), "'");
-}
 
 // The options that choose the scenario's step.
 std::vector<Suggestion::Option> OptionsOfStep(const workflows::Scenario& scenario) {

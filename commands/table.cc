@@ -24,6 +24,7 @@ constexpr Definition kDefinitions[] = {
     {"inspect", "Shows a model's inputs, outputs, ops, parameters and flops", DefineInspect},
     {"run", "Runs one step", DefineRun},
     {"measure", "Times a step, and shows where the time goes", DefineMeasure},
+    {"load", "Measures latency and throughput under load, and finds the best settings", DefineLoad},
     {"simulate", "Predicts a step's time and memory on other devices", DefineSimulate},
     {"calibrate", "Profiles this machine, for `simulate --device`", DefineCalibrate},
     {"optimize", "Writes a faster model that stock TensorFlow runs", DefineOptimize},

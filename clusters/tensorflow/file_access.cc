@@ -8,6 +8,7 @@
 #include "absl/strings/match.h"
 #include "base/readable_files.h"
 #include "clusters/tensorflow/file_ops.h"
+#include "engine/callable.h"
 #include "formats/bundle.h"
 #include "formats/files.h"
 #include "formats/meta_graph.h"
@@ -338,6 +339,22 @@ Status CheckFileAccess(const GrapplerItem& item, bool allow_file_writes) {
     GN_RETURN_IF_ERROR(check({}, ops));
   }
   return check(item.feeds, item.fetches);
+}
+
+StatusOr<FeedCheck> FileAccessOfFeeds(const GrapplerItem& item, bool allow_file_writes) {
+  GN_ASSIGN_OR_RETURN(const Execution step, ExecutionOf(item.module, item.feeds, item.fetches));
+  const auto uses_files = [](NodeRef ref) { return !FileUsesOf(ref.node()).empty(); };
+  const auto checked = std::ranges::any_of(step.nodes, uses_files)
+                           ? std::make_shared<const GrapplerItem>(item)
+                           : nullptr;
+  return FeedCheck([checked, allow_file_writes,
+                    count = item.feeds.size()](absl::Span<const Tensor> feeds) -> Status {
+    GN_RETURN_IF_ERROR(CheckFeedCount(count, feeds.size()));
+    if (!checked) return OkStatus();
+    GrapplerItem fed = *checked;
+    for (size_t i = 0; i < count; ++i) fed.feeds[i].value = feeds[i];
+    return CheckFileAccess(fed, allow_file_writes);
+  });
 }
 
 Status CheckFileAccessOfLoader(const Model& model, const GrapplerItem& item,

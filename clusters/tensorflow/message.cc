@@ -8,6 +8,12 @@
 namespace grapnel {
 namespace {
 
+// A message is this, the count of its parts, each one's size, and the parts. Numbers have 64 bits.
+constexpr uint64_t kMagic = 0x316c656e70617267;  // "grapnel1".
+constexpr uint64_t kMostParts = 1 << 24;
+// Shorter parts are joined, since each write wakes the reader.
+constexpr size_t kShortestWrite = 1 << 16;
+
 std::string EncodeStrings(const Tensor& tensor) {
   std::string bytes;
   for (const std::string& text : tensor.values<std::string>()) {
@@ -52,6 +58,37 @@ StatusOr<Tensor> DecodeTensor(const std::string& type, std::string bytes) {
 
 Status MalformedReply() { return Internal("TensorFlow's process sent a malformed reply"); }
 
+StatusOr<WorkerMessage> WorkerMessage::Receive(absl::FunctionRef<Status(void*, size_t)> read) {
+  uint64_t head[2];
+  GN_RETURN_IF_ERROR(read(head, sizeof(head)));
+  if (head[0] != kMagic || head[1] > kMostParts) return MalformedReply();
+  std::vector<uint64_t> sizes(head[1]);
+  GN_RETURN_IF_ERROR(read(sizes.data(), sizes.size() * sizeof(uint64_t)));
+  WorkerMessage message;
+  uint64_t room = MemoryLimit();
+  for (const uint64_t size : sizes) {
+    if (size > room) return ResourceExhausted("TensorFlow's reply is larger than `max_memory`");
+    room -= size;
+    GN_RETURN_IF_ERROR(read(message.parts.emplace_back(size, '\0').data(), size));
+  }
+  return message;
+}
+
+Status WorkerMessage::Send(absl::FunctionRef<Status(absl::string_view)> write) const {
+  std::vector<uint64_t> head = {kMagic, parts.size()};
+  for (const std::string& part : parts) head.push_back(part.size());
+  std::string joined(reinterpret_cast<const char*>(head.data()), head.size() * sizeof(uint64_t));
+  for (const std::string& part : parts) {
+    if (joined.size() + part.size() < kShortestWrite) {
+      joined += part;
+    } else {
+      GN_RETURN_IF_ERROR(write(std::exchange(joined, "")));
+      GN_RETURN_IF_ERROR(write(part));
+    }
+  }
+  return write(joined);
+}
+
 WorkerMessage& WorkerMessage::Add(std::string part) {
   parts.push_back(std::move(part));
   return *this;
@@ -89,6 +126,15 @@ StatusOr<int64_t> WorkerMessage::TakeNumber() {
   int64_t number = 0;
   if (!absl::SimpleAtoi(text, &number) || number < 0) return MalformedReply();
   return number;
+}
+
+Status WorkerMessage::TakeStatus() {
+  constexpr auto kLastCode = static_cast<int64_t>(absl::StatusCode::kUnauthenticated);
+  GN_ASSIGN_OR_RETURN(const int64_t code, TakeNumber());
+  if (code == 0) return OkStatus();
+  GN_ASSIGN_OR_RETURN(const std::string message, Take());
+  if (code > kLastCode) return MalformedReply();
+  return ErrorMaker{static_cast<absl::StatusCode>(code)}(message);
 }
 
 StatusOr<std::vector<Tensor>> WorkerMessage::TakeTensors() {

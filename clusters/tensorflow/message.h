@@ -4,11 +4,16 @@
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "base/tensor.h"
 
 namespace grapnel {
 
 struct WorkerMessage {
+  // `read` fills all that it is given, and `write` writes all.
+  static StatusOr<WorkerMessage> Receive(absl::FunctionRef<Status(void* into, size_t size)> read);
+  Status Send(absl::FunctionRef<Status(absl::string_view bytes)> write) const;
+
   // Each returns this message.
   WorkerMessage& Add(std::string part);
   WorkerMessage& AddNumber(int64_t number);
@@ -21,6 +26,8 @@ struct WorkerMessage {
   // Internal where the message has something else.
   StatusOr<std::string> Take();
   StatusOr<int64_t> TakeNumber();
+  // A reply begins with a status code, and an error's goes on with its message.
+  Status TakeStatus();
   // The dtype 0 stands for an invalid tensor.
   StatusOr<std::vector<Tensor>> TakeTensors();
 

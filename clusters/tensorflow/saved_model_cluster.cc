@@ -142,6 +142,24 @@ StatusOr<WorkerModel*> SavedModelCluster::PreparedModel() const {
   return loaded_->model.get();
 }
 
+StatusOr<std::shared_ptr<ConcurrentSteps>> SavedModelCluster::StartConcurrentSteps() {
+  GN_ASSIGN_OR_RETURN(WorkerModel* const loaded, PreparedModel());
+  GN_ASSIGN_OR_RETURN(const std::string name, SignatureNameOf(source_));
+  GN_ASSIGN_OR_RETURN(const FeedCheck check, FileAccessOfFeeds(loaded_->item, allow_file_writes_));
+  const auto inputs_of = [check, name, model = source_.model, examples = loaded_->item.feeds](
+                             absl::Span<const Tensor> values) -> StatusOr<std::vector<Tensor>> {
+    GN_RETURN_IF_ERROR(check(values));
+    Feeds feeds = examples;
+    for (size_t i = 0; i < feeds.size(); ++i) feeds[i].value = values[i];
+    std::vector<Tensor> inputs;
+    for (const SignatureTensor& input : model->signatures.at(name).inputs) {
+      GN_ASSIGN_OR_RETURN(inputs.emplace_back(), ArgumentFor(model->module.graph, input, feeds));
+    }
+    return inputs;
+  };
+  return loaded->Share(inputs_of);
+}
+
 StatusOr<StepResult> SavedModelCluster::TraceStep(RunProfile& profile) {
   if (loaded_ && DetailedStatsEnabled() && !loaded_->has_session) {
     const GrapplerItem& item = loaded_->item;

@@ -41,6 +41,7 @@ class SavedModelCluster final : public TensorFlowCluster {
   StatusOr<StepResult> TraceStep(RunProfile& profile) override;
   StatusOr<std::vector<Tensor>> Fetch(const std::vector<std::string>& tensors) override;
   Status Shutdown() override;
+  StatusOr<std::shared_ptr<ConcurrentSteps>> StartConcurrentSteps() override;
 
  private:
   struct Loaded;

@@ -260,6 +260,22 @@ StatusOr<WorkerModel*> TensorFlowCluster::PreparedModel() const {
   return loaded_->session.get();
 }
 
+StatusOr<std::shared_ptr<ConcurrentSteps>> TensorFlowCluster::StartConcurrentSteps() {
+  GN_ASSIGN_OR_RETURN(WorkerModel* const model, PreparedModel());
+  GN_ASSIGN_OR_RETURN(const FeedCheck check, FileAccessOfFeeds(loaded_->item, allow_file_writes_));
+  const auto inputs_of = [check](absl::Span<const Tensor> feeds) -> StatusOr<std::vector<Tensor>> {
+    GN_RETURN_IF_ERROR(check(feeds));
+    return std::vector<Tensor>(feeds.begin(), feeds.end());
+  };
+  return model->Share(inputs_of);
+}
+
+StatusOr<StepFunction> TensorFlowCluster::ShareStep(int callers) {
+  GN_ASSIGN_OR_RETURN(std::shared_ptr<ConcurrentSteps> steps, StartConcurrentSteps());
+  GN_RETURN_IF_ERROR(steps->Reserve(callers));
+  return StepFunction(std::bind_front(&ConcurrentSteps::Run, std::move(steps)));
+}
+
 StatusOr<StepResult> TensorFlowCluster::Step(proto::RunMetadata* metadata) {
   if (metadata) return TraceStepInto(*metadata);
   GN_ASSIGN_OR_RETURN(WorkerModel* const model, PreparedModel());

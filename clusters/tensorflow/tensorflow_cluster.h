@@ -9,6 +9,7 @@
 
 namespace grapnel {
 
+class ConcurrentSteps;
 class TensorFlowWorker;
 class TensorFlowWorkers;
 class WorkerModel;
@@ -35,6 +36,7 @@ class TensorFlowCluster : public Cluster {
                  const std::vector<std::string>& fetches) override;
   Status Refeed(const Module& graph, const Feeds& feeds,
                 const std::vector<std::string>& fetches) override;
+  StatusOr<StepFunction> ShareStep(int callers) override;
   StatusOr<StepResult> Step(proto::RunMetadata* metadata) override;
   StatusOr<std::vector<double>> TimeSteps(int count) override;
   StatusOr<StepResult> TraceStep(RunProfile& profile) override;
@@ -43,6 +45,8 @@ class TensorFlowCluster : public Cluster {
 
   // The process that runs its steps, which is started if need be.
   StatusOr<std::shared_ptr<TensorFlowWorker>> Worker() const;
+  // What ShareStep runs on, for a caller that would spare its requests the way to that process.
+  virtual StatusOr<std::shared_ptr<ConcurrentSteps>> StartConcurrentSteps();
 
  protected:
   const TensorFlowOptions& options() const { return options_; }

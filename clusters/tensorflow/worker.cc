@@ -31,14 +31,12 @@ constexpr char kBootstrap[] =
     "import sys; sys.path[:] = filter(None, sys.path); "
     "exec(compile(sys.stdin.read(), '<grapnel worker>', 'exec'))";
 
-// A message is this, the count of its parts, each one's size, and the parts. Numbers have 64 bits.
-constexpr uint64_t kMagic = 0x316c656e70617267;  // "grapnel1".
-constexpr uint64_t kMostParts = 1 << 24;
-
 constexpr double kSecondsToStartPython = 5;
 constexpr double kSecondsToLoad = 30;
 constexpr size_t kLongestLine = 1 << 16;
 constexpr size_t kMostIdleWorkers = 3;
+// Each waking takes a core from the step that is being timed.
+constexpr int kWaitMillis = 5 * Cancellation::kPollMillis;
 
 std::vector<std::string> EnvironmentFor(const WorkerSettings& settings) {
   std::vector<std::string> variables = {Str("TF_ENABLE_ONEDNN_OPTS=", settings.onednn ? 1 : 0),
@@ -57,14 +55,26 @@ std::vector<std::string> EnvironmentFor(const WorkerSettings& settings) {
   return variables;
 }
 
-// A reply begins with a status code, and an error's goes on with its message.
-StatusOr<WorkerMessage> WithoutStatus(WorkerMessage reply) {
-  constexpr auto kLastCode = static_cast<int64_t>(absl::StatusCode::kUnauthenticated);
-  GN_ASSIGN_OR_RETURN(const int64_t code, reply.TakeNumber());
-  if (code == 0) return reply;
-  GN_ASSIGN_OR_RETURN(const std::string message, reply.Take());
-  if (code > kLastCode) return MalformedReply();
-  return ErrorMaker{static_cast<absl::StatusCode>(code)}(message);
+Status EndedBefore() {
+  return Unavailable("TensorFlow's process has ended, after an earlier failure");
+}
+
+// As `read`, and takes a descriptor that comes with the bytes.
+ssize_t ReadWithSocket(int channel, void* into, size_t size, Descriptor& socket) {
+  iovec bytes = {into, size};
+  alignas(cmsghdr) char control[CMSG_SPACE(sizeof(int))];
+  msghdr message = {.msg_iov = &bytes,
+                    .msg_iovlen = 1,
+                    .msg_control = control,
+                    .msg_controllen = CMSG_LEN(sizeof(int))};
+  const ssize_t count = recvmsg(channel, &message, MSG_CMSG_CLOEXEC);
+  const cmsghdr* header = count > 0 ? CMSG_FIRSTHDR(&message) : nullptr;
+  if (header && header->cmsg_type == SCM_RIGHTS && header->cmsg_len == CMSG_LEN(sizeof(int))) {
+    int number = -1;
+    std::memcpy(&number, CMSG_DATA(header), sizeof(number));
+    socket = Descriptor(number);
+  }
+  return count;
 }
 
 }  // namespace
@@ -108,45 +118,64 @@ Status TensorFlowWorker::Greet(double timeout_seconds) {
 StatusOr<WorkerMessage> TensorFlowWorker::Call(const WorkerMessage& request, double timeout_seconds,
                                                bool shows_output) {
   const std::lock_guard lock(turn_);
-  if (!is_alive()) return Unavailable("TensorFlow's process has ended, after an earlier failure");
   shows_output_ = shows_output;
-  last_line_.clear();
-  const Deadline deadline(timeout_seconds);
-  const Status sent = Send(request, deadline.cancellation());
-  StatusOr<WorkerMessage> reply = sent.ok() ? Receive(deadline.cancellation()) : sent;
-  if (const Status status = reply.ok() ? CheckMemory() : reply.status(); !status.ok()) {
-    has_ended_ = true;
-    process_->Kill();
-    return status;
-  }
-  ReadOutput();
-  TakeLine();
-  return WithoutStatus(*std::move(reply));
+  return Exchange(request, Deadline(timeout_seconds).cancellation());
 }
 
-Status TensorFlowWorker::Send(const WorkerMessage& message, const Cancellation& cancellation) {
-  std::vector<uint64_t> head = {kMagic, message.parts.size()};
-  for (const std::string& part : message.parts) head.push_back(part.size());
-  GN_RETURN_IF_ERROR(Write(
-      {reinterpret_cast<const char*>(head.data()), head.size() * sizeof(uint64_t)}, cancellation));
-  for (const std::string& part : message.parts) GN_RETURN_IF_ERROR(Write(part, cancellation));
-  return OkStatus();
+StatusOr<WorkerMessage> TensorFlowWorker::Exchange(const WorkerMessage& request,
+                                                   const Cancellation& cancellation) {
+  if (!is_alive()) return EndedBefore();
+  last_line_.clear();
+  const Status sent =
+      request.Send([&](absl::string_view bytes) { return Write(bytes, cancellation); });
+  StatusOr<WorkerMessage> reply = sent.ok() ? Receive(cancellation) : sent;
+  GN_RETURN_IF_ERROR(EndUnlessOk(reply.ok() ? CheckMemory() : reply.status()));
+  ReadOutput();
+  TakeLine();
+  GN_RETURN_IF_ERROR(reply->TakeStatus());
+  return reply;
+}
+
+StatusOr<Descriptor> TensorFlowWorker::CallForSocket(const WorkerMessage& request,
+                                                     double timeout_seconds) {
+  const std::lock_guard lock(turn_);
+  // No Deadline, since any thread may be here.
+  GN_RETURN_IF_ERROR(Exchange(request, Cancellation(timeout_seconds)).status());
+  shows_output_ = true;
+  if (received_socket_.get() < 0)
+    return ResourceExhausted("no file descriptor is left for one more step in TensorFlow");
+  return std::exchange(received_socket_, Descriptor());
+}
+
+Status TensorFlowWorker::AwaitLane(int socket, int events, const Cancellation& cancellation) {
+  while (true) {
+    GN_RETURN_IF_ERROR(cancellation.Check());
+    pollfd watched[] = {{socket, static_cast<int16_t>(events), 0}, {process_->output(), POLLIN, 0}};
+    poll(watched, std::size(watched), kWaitMillis);
+    if (watched[0].revents != 0) return OkStatus();
+    const std::lock_guard lock(turn_);
+    if (!is_alive()) return EndedBefore();
+    if (watched[1].revents != 0) ReadOutput();
+    GN_RETURN_IF_ERROR(EndUnlessOk(process_->HasEnded() ? Ended() : CheckMemory()));
+  }
+}
+
+Status TensorFlowWorker::ExplainClosedLane() {
+  const std::lock_guard lock(turn_);
+  return is_alive() ? EndUnlessOk(Ended()) : EndedBefore();
+}
+
+Status TensorFlowWorker::EndUnlessOk(Status status) {
+  if (!status.ok()) {
+    has_ended_ = true;
+    process_->Kill();
+  }
+  return status;
 }
 
 StatusOr<WorkerMessage> TensorFlowWorker::Receive(const Cancellation& cancellation) {
-  uint64_t head[2];
-  GN_RETURN_IF_ERROR(Read(head, sizeof(head), cancellation));
-  if (head[0] != kMagic || head[1] > kMostParts) return MalformedReply();
-  std::vector<uint64_t> sizes(head[1]);
-  GN_RETURN_IF_ERROR(Read(sizes.data(), sizes.size() * sizeof(uint64_t), cancellation));
-  WorkerMessage message;
-  uint64_t room = MemoryLimit();
-  for (const uint64_t size : sizes) {
-    if (size > room) return ResourceExhausted("TensorFlow's reply is larger than `max_memory`");
-    room -= size;
-    GN_RETURN_IF_ERROR(Read(message.parts.emplace_back(size, '\0').data(), size, cancellation));
-  }
-  return message;
+  return WorkerMessage::Receive(
+      [&](void* into, size_t size) { return Read(into, size, cancellation); });
 }
 
 Status TensorFlowWorker::Write(absl::string_view bytes, const Cancellation& cancellation) {
@@ -164,7 +193,8 @@ Status TensorFlowWorker::Write(absl::string_view bytes, const Cancellation& canc
 
 Status TensorFlowWorker::Read(void* into, size_t size, const Cancellation& cancellation) {
   for (size_t done = 0; done < size;) {
-    const ssize_t count = read(process_->channel(), static_cast<char*>(into) + done, size - done);
+    const ssize_t count = ReadWithSocket(process_->channel(), static_cast<char*>(into) + done,
+                                         size - done, received_socket_);
     if (count > 0) {
       done += count;
     } else {
@@ -176,8 +206,6 @@ Status TensorFlowWorker::Read(void* into, size_t size, const Cancellation& cance
 }
 
 Status TensorFlowWorker::Await(int events, const Cancellation& cancellation) {
-  // Each waking takes a core from the step that is being timed.
-  constexpr int kWaitMillis = 5 * Cancellation::kPollMillis;
   GN_RETURN_IF_ERROR(cancellation.Check());
   pollfd watched[] = {{process_->channel(), static_cast<int16_t>(events), 0},
                       {process_->output(), POLLIN, 0}};

@@ -40,6 +40,13 @@ class TensorFlowWorker {
   // meanwhile goes to standard error, escaped.
   StatusOr<WorkerMessage> Call(const WorkerMessage& request, double timeout_seconds,
                                bool shows_output = false);
+  // For a request whose reply brings a socket: a lane, on which the process answers beside calls.
+  StatusOr<Descriptor> CallForSocket(const WorkerMessage& request, double timeout_seconds);
+  // Waits for these `poll` events on a lane, and meanwhile watches the process as Call does. A
+  // cancellation leaves it running.
+  Status AwaitLane(int socket, int events, const Cancellation& cancellation);
+  // The error for a lane that the process has closed, which it does only by ending.
+  Status ExplainClosedLane();
 
   bool is_alive() const { return !has_ended_ && process_->is_ours(); }
   const WorkerSettings& settings() const { return settings_; }
@@ -50,7 +57,9 @@ class TensorFlowWorker {
       : settings_(std::move(settings)), process_(std::move(process)) {}
 
   Status Greet(double timeout_seconds);
-  Status Send(const WorkerMessage& message, const Cancellation& cancellation);
+  // Call, in the caller's turn.
+  StatusOr<WorkerMessage> Exchange(const WorkerMessage& request, const Cancellation& cancellation);
+  Status EndUnlessOk(Status status);
   StatusOr<WorkerMessage> Receive(const Cancellation& cancellation);
   Status Write(absl::string_view bytes, const Cancellation& cancellation);
   Status Read(void* into, size_t size, const Cancellation& cancellation);
@@ -72,6 +81,7 @@ class TensorFlowWorker {
 
   std::mutex turn_;
   bool shows_output_ = false;
+  Descriptor received_socket_;
   std::string open_line_;
   std::string last_line_;
 };

@@ -6,6 +6,7 @@ It runs in the user's Python, which may be as old as 3.9.
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import importlib
 import itertools
@@ -60,15 +61,22 @@ class Request:
 
 
 class Channel:
-    def __init__(self) -> None:
-        os.set_inheritable(CHANNEL, False)
-        self._socket = socket.socket(fileno=CHANNEL)
-        self._reader = self._socket.makefile("rb")
+    def __init__(self, end: socket.socket) -> None:
+        self._socket, self._reader = end, end.makefile("rb")
 
-    def send(self, values: Sequence[bytes | str | int]) -> None:
+    def send(self, values: Sequence[Any]) -> None:
+        """A socket, as the last value, is handed over."""
+        if isinstance(values[-1], socket.socket):
+            with values[-1] as handed:
+                socket.send_fds(self._socket, [self._encode(values[:-1])], [handed.fileno()])
+        else:
+            self._socket.sendall(self._encode(values))
+
+    @staticmethod
+    def _encode(values: Sequence[bytes | str | int]) -> bytes:
         parts = [v if isinstance(v, bytes) else str(v).encode(errors="replace") for v in values]
         head = MAGIC + struct.pack(f"={len(parts) + 1}Q", len(parts), *map(len, parts))
-        self._socket.sendall(b"".join([head, *parts]))
+        return b"".join([head, *parts])
 
     def requests(self) -> Iterator[Request]:
         while self._reader.read(len(MAGIC)) == MAGIC:
@@ -113,10 +121,38 @@ class Step:
         return time.perf_counter_ns() - start, outputs
 
 
+class SharedStep:
+    """A step that threads run side by side, each for the requests of one lane; see concurrent_steps.h."""
+
+    def __init__(self, call: Callable[..., Any], convert: Callable[[Any], Any], dtypes: Sequence[Any]) -> None:
+        self.call, self.convert, self.dtypes = call, convert, dtypes
+        self.kept: list[Step] = []
+
+    def bind(self, request: Request) -> Step:
+        return Step(self.call, [self.convert(array) for array in request.arrays()], self.dtypes)
+
+    def answer(self, request: Request) -> list[Any]:
+        try:
+            if request.data() == b"kept":
+                return [0, self.kept[request.number()].run()[0]]
+            nanos, outputs = self.bind(request).run()
+            return [0, nanos, *encode_arrays(outputs, self.dtypes)]
+        except Exception as error:  # noqa: BLE001 - Grapnel reports it.
+            return describe(error)
+
+    def serve(self, end: socket.socket) -> None:
+        # Grapnel hangs up on a step that it has given up on, even halfway through a message.
+        with end, contextlib.suppress(OSError, struct.error):
+            lane = Channel(end)
+            for request in lane.requests():
+                lane.send(self.answer(request))
+
+
 class SessionModel:
     """A graph in a session, as TensorFlow Serving holds one."""
 
     step: Step
+    shared: SharedStep
 
     def __init__(self, graph_def: bytes, config: Any) -> None:
         self.graph, self.config = tf.Graph(), config
@@ -158,6 +194,22 @@ class SessionModel:
     def prepare(self, request: Request) -> None:
         self.step = self.make_step(request)
 
+    def share(self) -> SharedStep:
+        """Session.run spends some 100 us under the interpreter's lock, which a server in C++ does not."""
+        fetches, feeds = self.step.arguments
+        fed = [tensor.name for tensor in feeds]
+        targets = [fetch.name for fetch in fetches if isinstance(fetch, tf.Operation)]
+        computed = sorted({fetch.name for fetch in fetches} - {*fed, *targets})
+        options = importlib.import_module("tensorflow.core.protobuf.config_pb2").CallableOptions
+        run = self.session._make_callable_from_options(options(feed=fed, fetch=computed, target=targets))
+        places = [None if fetch.name in targets else [*fed, *computed].index(fetch.name) for fetch in fetches]
+
+        def call(*inputs: Any) -> list[Any]:
+            values = [*inputs, *run(*inputs)]
+            return [None if place is None else values[place] for place in places]
+
+        return SharedStep(call, lambda array: array, self.step.dtypes)
+
     def trace(self) -> tuple[int, Any, bytes]:
         options = tf.compat.v1.RunOptions(trace_level=tf.compat.v1.RunOptions.SOFTWARE_TRACE)
         metadata = tf.compat.v1.RunMetadata()
@@ -186,6 +238,7 @@ class LoadedModel:
     """A signature of what tf.saved_model.load gives."""
 
     step: Step
+    shared: SharedStep
     failure = None
 
     def __init__(self, folder: str, tags: list[str], signature: str, xla: bool) -> None:
@@ -195,14 +248,17 @@ class LoadedModel:
 
     def prepare(self, request: Request) -> None:
         keys, values, fetches = request.texts(), request.arrays(), request.texts()
-        inputs = {key: tf.constant(values[i]) for i, key in enumerate(keys)}
         call = self.call  # A step that held `self` would keep the model until a collection.
 
-        def step() -> list[Any]:
-            outputs = call(**inputs)
+        def step(*inputs: Any) -> list[Any]:
+            outputs = call(**{key: inputs[i] for i, key in enumerate(keys)})
             return [outputs[key].numpy() for key in fetches]
 
-        self.step = Step(step, [], [self.signature.structured_outputs[key].dtype for key in fetches])
+        dtypes = [self.signature.structured_outputs[key].dtype for key in fetches]
+        self.step = Step(step, [tf.constant(value) for value in values], dtypes)
+
+    def share(self) -> SharedStep:
+        return SharedStep(self.step.call, tf.constant, self.step.dtypes)
 
     def close(self) -> None:
         pass
@@ -284,6 +340,21 @@ class Worker:
             nanos.append(step.run()[0])
         return [len(nanos), *nanos]
 
+    def share(self, request: Request) -> list[Any]:
+        model = self._model(request)
+        model.shared = model.share()
+        return []
+
+    def keep_inputs(self, request: Request) -> list[Any]:
+        shared = self._model(request).shared
+        shared.kept.append(shared.bind(request))
+        return [len(shared.kept) - 1]
+
+    def open_lane(self, request: Request) -> list[Any]:
+        ours, theirs = socket.socketpair()
+        threading.Thread(target=self._model(request).shared.serve, args=(ours,), daemon=True).start()
+        return [theirs]
+
     def trace(self, request: Request) -> list[Any]:
         model = self._model(request)
         nanos, outputs, metadata = model.trace()
@@ -334,7 +405,8 @@ def describe(error: BaseException, context: str = "") -> list[Any]:
 
 
 def main() -> None:
-    channel, worker = Channel(), Worker()
+    os.set_inheritable(CHANNEL, False)
+    channel, worker = Channel(socket.socket(fileno=CHANNEL)), Worker()
     channel.send([os.getpid()])
     for request in channel.requests():
         channel.send(worker.answer(request))

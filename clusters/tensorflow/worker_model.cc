@@ -90,6 +90,13 @@ StatusOr<std::vector<double>> WorkerModel::TimeSteps(int count) {
   return micros;
 }
 
+StatusOr<std::shared_ptr<ConcurrentSteps>> WorkerModel::Share(ConcurrentSteps::InputsOf inputs_of) {
+  if (!is_prepared_) return FailedPrecondition("no step is prepared");
+  GN_RETURN_IF_ERROR(worker_->Call(Request("share"), WithTimeToLoad(timeout_seconds_)).status());
+  return std::make_shared<ConcurrentSteps>(worker_, id_, fetch_count_, std::move(inputs_of),
+                                           timeout_seconds_);
+}
+
 StatusOr<StepResult> WorkerModel::TraceStep(RunProfile& profile) {
   GN_ASSIGN_OR_RETURN(WorkerMessage reply, RunSteps(Request("trace")));
   GN_ASSIGN_OR_RETURN(StepResult result, TakeResult(reply));

@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "clusters/cluster.h"
-#include "clusters/tensorflow/worker.h"
+#include "clusters/tensorflow/concurrent_steps.h"
 
 namespace grapnel {
 
@@ -24,6 +24,7 @@ class WorkerModel {
   Status Prepare(const Feeds& feeds, const std::vector<std::string>& fetches, int warmup_steps);
   StatusOr<StepResult> Step();
   StatusOr<std::vector<double>> TimeSteps(int count);
+  StatusOr<std::shared_ptr<ConcurrentSteps>> Share(ConcurrentSteps::InputsOf inputs_of);
 
   // The rest is for a session.
   StatusOr<StepResult> TraceStep(RunProfile& profile);

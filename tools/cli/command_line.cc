@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <optional>
 #include <utility>
 
 #include "base/buffer.h"
@@ -10,6 +11,7 @@
 #include "commands/table.h"
 #include "formats/staging.h"
 #include "server/transport.h"
+#include "tools/cli/interrupt.h"
 #include "tools/cli/parser.h"
 #include "tools/cli/progress.h"
 #include "tools/cli/serve_command.h"
@@ -56,6 +58,8 @@ class Program {
       return RefuseUsage(WithContext(status, command.name));
     }
 
+    std::optional<InterruptOnSignal> interrupt;
+    if (command.answers_when_interrupted) interrupt.emplace();
     const StatusOr<commands::Reply> reply = RunWatched(command);
     progress_.End();
     const StatusOr<std::string> text = reply.ok() ? command.Format(reply->answer) : reply.status();

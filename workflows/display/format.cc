@@ -3,7 +3,11 @@
 #include <algorithm>
 #include <initializer_list>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_replace.h"
 
 namespace grapnel {
 namespace {
@@ -38,6 +42,14 @@ std::string FormatShare(double part, double whole) {
   return absl::StrFormat("%.1f%%", whole > 0 ? 100 * part / whole : 0);
 }
 std::string FormatRatio(double ratio) { return absl::StrFormat("%.2fx", ratio); }
+
+std::string ShellWord(const std::string& word) {
+  const bool is_plain = std::ranges::all_of(
+      word, [](char c) { return absl::ascii_isalnum(c) || absl::StrContains("_-./:=,+", c); });
+  // Quotes do not hide a control character from the terminal that the command is pasted into.
+  if (Printable(word) != word) return Str("$'", absl::CEscape(word), "'");
+  return is_plain ? word : Str("'", absl::StrReplaceAll(word, {{"'", "'\\''"}}), "'");
+}
 
 Lines FormatAssumptions(const std::vector<std::string>& assumptions) {
   constexpr size_t kMostShown = 12;

@@ -14,6 +14,9 @@ std::string FormatCount(double count);               // "25.6 M"
 std::string FormatShare(double part, double whole);  // "41.0%"
 std::string FormatRatio(double ratio);               // "1.42x"
 
+// Quoted, where a shell would read it as anything but itself.
+std::string ShellWord(const std::string& word);
+
 // "Assumed:" and the first few of them, then a blank line. Empty without any.
 Lines FormatAssumptions(const std::vector<std::string>& assumptions);
 

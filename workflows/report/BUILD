@@ -27,6 +27,7 @@ grapnel_library(
         "advice.cc",
         "hot_spots.cc",
         "html.inc",
+        "load_data.cc",
         "page.cc",
         "rewrites.cc",
         "script.inc",

@@ -1,0 +1,300 @@
+#include "experiments/load.h"
+
+#include <sys/prctl.h>
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <cmath>
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <thread>
+
+#include "base/clock.h"
+#include "base/deadline.h"
+#include "base/memory_budget.h"
+
+namespace grapnel {
+namespace {
+
+constexpr int64_t kEndless = int64_t{1} << 61;
+// How often the caller's thread looks for an interrupt. Each waking takes a core from the test.
+constexpr int64_t kPollNanos = 50'000'000;
+constexpr double kWarmupShare = 0.1;
+constexpr double kLongestWarmupSeconds = 1;
+// After its last arrival, an open loop waits this long for answers, and so many usual latencies.
+constexpr double kGraceSeconds = 0.5;
+constexpr double kGraceLatencies = 5;
+
+int64_t NanosOf(double seconds) { return static_cast<int64_t>(std::min(seconds * 1e9, 0x1p61)); }
+
+// Senders outlast a warm-up, so that the timed requests find their connections open.
+using Senders = std::deque<RequestSender>;
+
+// One stretch of requests, each on the thread of a client.
+class LoadRun {
+ public:
+  struct Limits {
+    Load load;
+    int64_t length = kEndless;  // Of the time in which requests are due.
+    int64_t requests = kEndless;
+    int64_t grace = kEndless;
+  };
+
+  LoadRun(const LoadTarget& target, const LoadPlan& plan, Senders& senders, Limits limits)
+      : target_(target),
+        plan_(plan),
+        senders_(senders),
+        limits_(limits),
+        arrivals_(limits.load.rate > 0 ? limits.load.rate : 1, plan.seed),
+        next_due_(arrivals_.Next()) {}
+
+  StatusOr<LoadResult> Run(const std::string& activity) {
+    std::unique_lock lock(mutex_);
+    while (std::ssize(clients_) < std::max(limits_.load.clients, 1) && failure_.ok()) AddClient();
+    start_ = NowNanos();
+    const bool is_interrupted = AwaitClients(lock, activity);
+    const int64_t stop = Now();
+    is_over_ = true;
+    stop_.Cancel();
+    ended_.notify_all();
+    for (Client* client : parked_) client->wake.notify_one();
+    lock.unlock();
+    {
+      const Deadline watched(plan_.timeout_seconds);  // For a step that nothing can cancel.
+      for (Client& client : clients_) client.thread.join();
+    }
+    GN_RETURN_IF_ERROR(failure_);
+
+    LoadTally tally(limits_.length);
+    for (const Client& client : clients_) tally.Merge(client.tally);
+    const int64_t length = std::min(stop, limits_.length);
+    if (is_open()) AddBacklog(length, stop, tally);
+    LoadResult result = tally.Summarize(limits_.load, is_open() ? length : 0);
+    result.is_interrupted = is_interrupted;
+    return result;
+  }
+
+ private:
+  struct Client {
+    Client(RequestSender& sender, int64_t length) : send(sender), tally(length) {}
+
+    RequestSender& send;
+    LoadTally tally;
+    std::condition_variable wake;
+    std::thread thread;
+  };
+
+  // Two clients wait for the next two arrivals, so that a light load seldom has to wake a third.
+  static constexpr int kClientsOnCall = 2;
+
+  bool is_open() const { return limits_.load.rate > 0; }
+  int64_t Now() const { return NowNanos() - start_; }
+
+  // Gives whether it was interrupted.
+  bool AwaitClients(std::unique_lock<std::mutex>& lock, const std::string& activity) {
+    // An open loop's clients are done when its last request is, which may be before its time is up.
+    const auto end = [&] {
+      return limits_.length + (active_ > 0 ? limits_.grace : is_open() ? 0 : -limits_.length);
+    };
+    while (failure_.ok() && Now() < end()) {
+      idle_.wait_for(lock, std::chrono::nanoseconds(std::min(kPollNanos, end() - Now())));
+      if (!CheckInterrupt().ok()) return true;
+      if (!plan_.progress) continue;
+      lock.unlock();
+      plan_.progress(Str(activity, ": ", std::min(sent_.load(), limits_.requests), " sent",
+                         failed_ > 0 ? Str(", ", failed_.load(), " failed") : ""));
+      lock.lock();
+    }
+    return false;
+  }
+
+  // With the mutex held.
+  void AddClient() {
+    if (senders_.size() == clients_.size()) senders_.push_back(target_.connect());
+    Client& client = clients_.emplace_back(senders_[clients_.size()], limits_.length);
+    try {
+      client.thread = std::thread([this, &client] { Work(client); });
+      ++active_;
+    } catch (const std::system_error&) {
+      clients_.pop_back();
+      failure_ = ResourceExhausted("cannot start a thread for client ", clients_.size() + 1);
+    }
+  }
+
+  void Work(Client& client) {
+    const MemoryBudget::Scope scope(budget_);
+    std::unique_lock lock(mutex_);  // Which is free once the run has started.
+    if (is_open()) {
+      SendWhenDue(client, lock);
+    } else {
+      lock.unlock();
+      SendBackToBack(client);
+      lock.lock();
+    }
+    if (--active_ == 0) idle_.notify_one();
+  }
+
+  void SendBackToBack(Client& client) {
+    for (int64_t now = Now(); !is_over_ && (now < limits_.length || sent_ == 0);) {
+      const int64_t number = sent_++;
+      if (number >= limits_.requests) return;
+      now = Send(client, number, now);
+    }
+  }
+
+  // Clients are added only as requests overlap, and the last to be idle is the first to be called.
+  // So a server sees no more connections, and a runtime no more threads, than the load needs.
+  void SendWhenDue(Client& client, std::unique_lock<std::mutex>& lock) {
+    prctl(PR_SET_TIMERSLACK, 1);  // Or else each request would start up to 50 us late.
+    while (!is_over_ && next_due_ < limits_.length) {
+      if (on_call_ >= kClientsOnCall) {
+        parked_.push_back(&client);
+        --active_;
+        client.wake.wait(lock,
+                         [&] { return is_over_ || std::ranges::count(parked_, &client) == 0; });
+        if (is_over_) return;
+        continue;
+      }
+      const int64_t due = std::exchange(next_due_, arrivals_.Next());
+      ++on_call_;
+      if (ended_.wait_for(lock, std::chrono::nanoseconds(due - Now()),
+                          [this] { return is_over_.load(); })) {
+        return;
+      }
+      if (--on_call_ == 0) CallClient();
+      lock.unlock();
+      Send(client, sent_++, due);
+      lock.lock();
+    }
+  }
+
+  void CallClient() {
+    if (!parked_.empty()) {
+      parked_.back()->wake.notify_one();
+      parked_.pop_back();
+      ++active_;
+    } else if (std::ssize(clients_) < plan_.max_in_flight) {
+      AddClient();
+    }
+  }
+
+  // Gives the time of its end.
+  int64_t Send(Client& client, int64_t number, int64_t due) {
+    const int64_t request = number % target_.requests;
+    Status status;
+    try {
+      status = client.send(request, Cancellation(plan_.timeout_seconds, &stop_));
+    } catch (const std::bad_alloc&) {
+      status = ResourceExhausted("out of memory");
+    }
+    const int64_t end = Now();
+    if (status.ok()) {
+      client.tally.AddAnswer(due, end);
+    } else if (is_over_) {
+      client.tally.AddUnfinished(due, end);
+    } else {
+      ++failed_;
+      client.tally.AddFailure(due, end,
+                              target_.name ? WithContext(status, target_.name(request)) : status);
+    }
+    return end;
+  }
+
+  // The arrivals that no client got to. They may be billions, so they are spread evenly.
+  void AddBacklog(int64_t length, int64_t now, LoadTally& tally) const {
+    constexpr int64_t kSlices = 1000;
+    if (next_due_ >= length) return;
+    const int64_t span = length - next_due_;
+    const int64_t count = 1 + std::llround(limits_.load.rate * static_cast<double>(span) / 1e9);
+    for (int64_t slice = 0; slice < kSlices; ++slice) {
+      if (const int64_t share = count * (slice + 1) / kSlices - count * slice / kSlices)
+        tally.AddUnfinished(next_due_ + span / kSlices * slice, now, share);
+    }
+  }
+
+  const LoadTarget& target_;
+  const LoadPlan& plan_;
+  Senders& senders_;
+  const Limits limits_;
+  MemoryBudget* const budget_ = MemoryBudget::Current();
+  int64_t start_ = 0;
+  Cancellation stop_;
+  std::atomic<bool> is_over_ = false;
+  std::atomic<int64_t> sent_ = 0;
+  std::atomic<int64_t> failed_ = 0;
+
+  std::mutex mutex_;
+  std::condition_variable idle_;   // No client is active.
+  std::condition_variable ended_;  // The run is over.
+  std::deque<Client> clients_;
+  std::vector<Client*> parked_;
+  int active_ = 0;   // Clients that are neither parked nor done.
+  int on_call_ = 0;  // Those that wait for an arrival.
+  Arrivals arrivals_;
+  int64_t next_due_;
+  Status failure_;
+};
+
+// Where nothing was answered, and not for want of time: the commonest error.
+Status CheckAnswered(const LoadResult& result) {
+  if (result.answered > 0) return OkStatus();
+  if (result.is_interrupted) return Cancelled("interrupted before the first answer");
+  if (result.failures.empty()) return OkStatus();
+  const auto& [code, kind] = *std::ranges::max_element(
+      result.failures, {}, [](const auto& entry) { return entry.second.count; });
+  return {code, kind.example};
+}
+
+}  // namespace
+
+StatusOr<LoadResult> RunLoad(const LoadTarget& target, const LoadPlan& plan) {
+  const Load& load = plan.load;
+  GN_REQUIRE((load.clients > 0) != (load.rate > 0), "a load has either `clients` or a `rate`");
+  GN_REQUIRE(plan.seconds > 0, "`seconds` must be positive");
+  GN_REQUIRE(plan.requests == 0 || load.rate == 0,
+             "`steps` counts the requests of `clients`; a `rate` lasts for `seconds`");
+  Senders senders;
+  double usual_seconds = 0;
+  if (plan.warmup != 0) {
+    // An open loop's warm-up must leave no backlog.
+    LoadRun::Limits limits{.load = {.clients = std::max(load.clients, 1)}};
+    if (plan.warmup) {
+      limits.requests = *plan.warmup;
+    } else {
+      limits.length = NanosOf(std::min(plan.seconds * kWarmupShare, kLongestWarmupSeconds));
+    }
+    GN_ASSIGN_OR_RETURN(const LoadResult warmup,
+                        LoadRun(target, plan, senders, limits).Run("warming up"));
+    GN_RETURN_IF_ERROR(CheckInterrupt());
+    usual_seconds = warmup.latency.p90 / 1e6;
+  }
+  LoadRun::Limits limits{.load = load};
+  if (plan.requests > 0) {
+    limits.requests = plan.requests;
+  } else {
+    limits.length = NanosOf(plan.seconds);
+  }
+  if (load.rate > 0) limits.grace = NanosOf(kGraceSeconds + kGraceLatencies * usual_seconds);
+  GN_ASSIGN_OR_RETURN(LoadResult result,
+                      LoadRun(target, plan, senders, limits).Run(load.ToString()));
+  GN_RETURN_IF_ERROR(CheckAnswered(result));
+  GN_REQUIRE(result.answered + result.unfinished > 0, "no request arrived in ", plan.seconds,
+             " s at ", load.ToString(), "; raise `seconds`");
+  return result;
+}
+
+StatusOr<bool> WarmUp(const LoadTarget& target, const LoadPlan& plan, int rounds) {
+  Senders senders;
+  const LoadRun::Limits limits{.load = {.clients = 1},
+                               .length = NanosOf(plan.seconds),
+                               .requests = target.requests * rounds};
+  GN_ASSIGN_OR_RETURN(const LoadResult result,
+                      LoadRun(target, plan, senders, limits).Run("warming up"));
+  GN_RETURN_IF_ERROR(CheckInterrupt());
+  GN_RETURN_IF_ERROR(CheckAnswered(result));
+  return result.answered + result.errors() >= target.requests;
+}
+
+}  // namespace grapnel

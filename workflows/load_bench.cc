@@ -1,0 +1,233 @@
+#include "workflows/load_bench.h"
+
+#include <algorithm>
+
+#include "base/thread_pool.h"
+#include "clusters/tensorflow/concurrent_steps.h"
+#include "clusters/tensorflow/tensorflow_cluster.h"
+#include "grappler/request_set.h"
+#include "workflows/display/format.h"
+
+namespace grapnel::workflows {
+namespace {
+
+// A shape gets a plan of its own after three steps.
+constexpr int kWarmupRounds = 4;
+// An open loop's requests that are let in, for each that can run. TensorFlow Serving has as many
+// threads for REST on each core. The rest wait just as long outside, and at no cost.
+constexpr int kInFlightPerStep = 4;
+
+}  // namespace
+
+StatusOr<std::vector<Load>> LoadsOf(const LoadTestOptions& options) {
+  GN_REQUIRE(options.clients.empty() || options.rates.empty(), "`clients` excludes `rate`");
+  GN_REQUIRE(options.max_in_flight == 0 || !options.rates.empty(), "`max_in_flight` needs `rate`");
+  GN_REQUIRE(options.seconds.value_or(1) > 0, "`seconds` must be positive");
+  std::vector<Load> loads;
+  for (const int clients : options.clients) loads.push_back({.clients = clients});
+  for (const double rate : options.rates) loads.push_back({.rate = rate});
+  return loads;
+}
+
+StatusOr<std::vector<Load>> LoadsToRun(const LoadTestOptions& options, Assumptions& assumptions) {
+  GN_ASSIGN_OR_RETURN(std::vector<Load> loads, LoadsOf(options));
+  if (loads.empty()) {
+    loads.push_back({.clients = AvailableCores()});
+    assumptions.push_back(Str("The load is ", loads[0].ToString(),
+                              ", one for each core; `clients` or `rate` chooses another."));
+  }
+  return loads;
+}
+
+LoadBench::LoadBench(Setup setup, LoadTestOptions options)
+    : setup_(std::move(setup)), options_(std::move(options)) {}
+
+StatusOr<LoadBench> LoadBench::ForItem(const Setup& setup, const GrapplerItem& item,
+                                       const LoadTestOptions& options) {
+  GN_REQUIRE(!setup.is_simulated(),
+             "a simulated machine predicts one step at a time, and cannot be put under load");
+  LoadBench bench(setup, options);
+  GN_REQUIRE(
+      !bench.is_remote() || (options.concurrency == 0 && options.batching.empty()),
+      "`concurrency` and `batching` are the server's to choose, so a `target` takes neither");
+  const auto given = [](int option, int in_config) { return option > 0 ? option : in_config; };
+  const RuntimeOptions& runtime = setup.scenario().runtime;
+  bench.given_ = {given(runtime.threads, setup.config().intra_op_parallelism_threads()),
+                  given(runtime.inter_op_threads, setup.config().inter_op_parallelism_threads()),
+                  options.concurrency};
+  if (!options.batching.empty()) {
+    GN_ASSIGN_OR_RETURN(bench.given_.batching, ReadBatchingParameters(options.batching));
+  }
+  bench.item_ = &item;
+  setup.scenario().progress("reading the requests");
+  GN_ASSIGN_OR_RETURN(HeldRequests requests, HoldRequests(item));
+  for (std::string& note : NotesOnHeld(requests.set.get(), requests.values.size()))
+    bench.notes_.insert(std::move(note));
+  bench.requests_ = std::make_shared<const HeldRequests>(std::move(requests));
+  return bench;
+}
+
+LoadBench LoadBench::ForServer(const Setup& setup, LoadTarget server,
+                               const LoadTestOptions& options) {
+  LoadBench bench(setup, options);
+  bench.server_ = std::move(server);
+  bench.runtime_.name = "remote";
+  return bench;
+}
+
+std::string LoadBench::WhyUnbatched() const {
+  return RequestQueue({.batching = BatchingOptions()}).Add(*item_, nullptr).why_unbatched;
+}
+
+ServingSettings LoadBench::WithDefaults(ServingSettings settings) const {
+  if (is_remote()) return {};
+  const auto fill = [](int& setting, int usual) { setting = setting == 0 ? usual : setting; };
+  fill(settings.threads, AvailableCores());
+  // Other commands give TensorFlow one beside `threads`, which would run one step at a time.
+  if (setup_.is_in_tensorflow()) fill(settings.inter_op_threads, AvailableCores());
+  if (settings.batching) fill(settings.concurrency, settings.batching->num_batch_threads);
+  // TensorFlow Serving has no queue but for batching.
+  if (settings.batching || !setup_.is_in_tensorflow()) fill(settings.concurrency, AvailableCores());
+  return settings;
+}
+
+LoadPlan LoadBench::PlanOf(const ServingSettings& settings, const Load& load,
+                           double seconds) const {
+  const Scenario& scenario = setup_.scenario();
+  LoadPlan plan{.load = load,
+                .seconds = seconds,
+                .requests = scenario.timing.steps,
+                .warmup = scenario.timing.warmup,
+                .timeout_seconds = setup_.timeout_seconds(),
+                .seed = scenario.step.seed,
+                .progress = scenario.progress};
+  if (options_.max_in_flight > 0) {
+    plan.max_in_flight = options_.max_in_flight;
+  } else if (!is_remote() && !settings.batching) {
+    plan.max_in_flight = kInFlightPerStep * std::max(settings.concurrency, AvailableCores());
+  }
+  return plan;
+}
+
+void LoadBench::Stop() {
+  steps_in_tensorflow_.reset();
+  cluster_.reset();
+  is_warm_ = false;
+}
+
+Status LoadBench::StartCluster(const ServingSettings& settings) {
+  if (cluster_ && started_with_.threads == settings.threads &&
+      started_with_.inter_op_threads == settings.inter_op_threads) {
+    return OkStatus();
+  }
+  Stop();
+  Setup setup = setup_;
+  RuntimeOptions& runtime = setup.scenario().runtime;
+  if (!is_remote()) {
+    runtime.threads = settings.threads;
+    runtime.inter_op_threads = settings.inter_op_threads;
+  }
+  GN_ASSIGN_OR_RETURN(std::shared_ptr<Cluster> cluster, setup.GetCluster());
+  if (!setup.scenario().existing_cluster) {
+    cluster->SetNumWarmupSteps(0);
+    cluster->DisableDetailedStats(true);
+  }
+  setup.scenario().progress("preparing the step");
+  GN_RETURN_IF_ERROR(cluster->Initialize(*item_));
+  GN_RETURN_IF_ERROR(cluster->Prepare(item_->module, item_->feeds, item_->fetches));
+  runtime_ = cluster->runtime();
+  Assumptions what_runs;
+  NoteWhatRuns(*cluster, what_runs);
+  notes_.insert(what_runs.begin(), what_runs.end());
+  cluster_ = std::move(cluster);
+  started_with_ = settings;
+  return OkStatus();
+}
+
+StatusOr<StepFunction> LoadBench::ShareStep(const ServingSettings& settings, int callers) {
+  if (settings.concurrency > 0) callers = std::min(callers, settings.concurrency);
+  auto* const tensorflow = dynamic_cast<TensorFlowCluster*>(cluster_.get());
+  if (!tensorflow) return cluster_->ShareStep(callers);
+  // Batches are joined and split here, so their tensors must travel. Other requests stay there.
+  const bool keeps_requests = !settings.batching;
+  if (!steps_in_tensorflow_ || keeps_requests != !started_with_.batching) {
+    GN_ASSIGN_OR_RETURN(steps_in_tensorflow_, tensorflow->StartConcurrentSteps());
+    if (keeps_requests) GN_RETURN_IF_ERROR(steps_in_tensorflow_->Keep(requests_->values));
+    started_with_.batching = settings.batching;
+    is_warm_ = false;
+  }
+  if (!keeps_requests) {
+    notes_.insert(
+        "Batches are grapnel's, and their latency includes moving their tensors to TensorFlow's "
+        "process and back.");
+  }
+  GN_RETURN_IF_ERROR(steps_in_tensorflow_->Reserve(callers));
+  return StepFunction(std::bind_front(&ConcurrentSteps::Run, steps_in_tensorflow_));
+}
+
+LoadTarget LoadBench::TargetOf(StepFunction step) const {
+  LoadTarget target{.requests = std::ssize(requests_->values)};
+  target.connect = [step = std::move(step), requests = requests_] {
+    return RequestSender([&step, &values = requests->values, outputs = std::vector<Tensor>()](
+                             int64_t request, const Cancellation& cancellation) mutable {
+      return step(values[request], outputs, cancellation);
+    });
+  };
+  if (requests_->set) target.name = std::bind_front(&RequestSet::Name, requests_->set);
+  return target;
+}
+
+StatusOr<LoadResult> LoadBench::WarmUpAndRun(const LoadTarget& target, const LoadPlan& plan) {
+  if (!std::exchange(is_warm_, true) && !plan.warmup) {
+    LoadPlan first = plan;
+    first.seconds = warmup_seconds_.value_or(plan.seconds);
+    GN_ASSIGN_OR_RETURN(const bool has_sent_each, WarmUp(target, first, kWarmupRounds));
+    if (!has_sent_each) {
+      notes_.insert(Str("The warm-up had no time for all ", target.requests,
+                        " requests, so the figures may include the first step of a shape."));
+    }
+  }
+  return RunLoad(target, plan);
+}
+
+StatusOr<LoadRow> LoadBench::Run(const ServingSettings& given, const Load& load, double seconds) {
+  LoadRow row{.settings = WithDefaults(given)};
+  const ServingSettings& settings = row.settings;
+  const LoadPlan plan = PlanOf(settings, load, seconds);
+  if (server_) {
+    GN_ASSIGN_OR_RETURN(row.result, WarmUpAndRun(*server_, plan));
+    return row;
+  }
+  GN_RETURN_IF_ERROR(StartCluster(settings));
+  GN_ASSIGN_OR_RETURN(StepFunction step,
+                      ShareStep(settings, load.rate > 0 ? plan.max_in_flight : load.clients));
+  RequestQueue queue({.concurrency = settings.concurrency, .batching = settings.batching});
+  if (settings.concurrency > 0) {
+    QueuedStep queued = queue.Add(*item_, std::move(step));
+    step = std::move(queued.run);
+    if (!queued.why_unbatched.empty()) {
+      notes_.insert(Str("No requests are batched, since ", queued.why_unbatched, "."));
+      row.settings.batching.reset();
+    }
+  }
+  GN_ASSIGN_OR_RETURN(row.result, WarmUpAndRun(TargetOf(std::move(step)), plan));
+  if (const RequestQueue::Counts counts = queue.counts(); counts.steps > 0)
+    row.requests_per_step =
+        static_cast<double>(counts.requests) / static_cast<double>(counts.steps);
+  if (steps_in_tensorflow_ && !given.batching)
+    pipe_micros_ = steps_in_tensorflow_->least_overhead_micros();
+  return row;
+}
+
+std::vector<std::string> LoadBench::Notes() const {
+  std::vector<std::string> notes(notes_.begin(), notes_.end());
+  if (pipe_micros_ > 0) {
+    notes.push_back(
+        Str("Requests and answers stay in TensorFlow's process. Each latency includes a "
+            "short message there and back, which took ",
+            FormatMicros(pipe_micros_), " or more."));
+  }
+  return notes;
+}
+
+}  // namespace grapnel::workflows
