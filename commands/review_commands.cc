@@ -1,5 +1,6 @@
 // The commands that review a model as a whole: on a page, or against budgets.
 #include "commands/definitions.h"
+#include "commands/load_command.h"
 #include "workflows/check.h"
 #include "workflows/make_report.h"
 
@@ -38,9 +39,7 @@ void DefineReport(Command& command) {
 }
 
 void DefineCheck(Command& command) {
-  static constexpr Unit kMicros[] = {{"us", 1}, {"ms", 1e3}, {"s", 1e6}};
   static constexpr Unit kCounts[] = {{"", 1}, {"k", 1e3}, {"m", 1e6}, {"g", 1e9}, {"t", 1e12}};
-  const auto micros = [](const OptionValue& value) { return ToQuantity(value, kMicros); };
   const auto count = [](const OptionValue& value) { return ToQuantity(value, kCounts); };
   workflows::CheckRequest& request = Bind(command, workflows::Check);
   workflows::Budgets& budgets = request.budgets;
@@ -51,7 +50,9 @@ void DefineCheck(Command& command) {
   options.Switch("simulate", request.scenario.cluster.simulate,
                  "Checks predicted costs on --device, which never vary");
   options.BeginGroup("Budgets");
-  options.One("max_step_time", budgets.max_step_time, micros, "800us, 2.5ms, 1s")
+  options.One("max_step_time", budgets.max_step_time, ToMicros, "800us, 2.5ms, 1s")
+      .Placeholder("TIME");
+  options.One("max_p99", budgets.max_p99, ToMicros, "Of a request, under --clients or --rate")
       .Placeholder("TIME");
   options.One("max_peak_memory", budgets.max_peak_memory, ToBytes, "512MiB, 4GiB")
       .Placeholder("SIZE");
@@ -63,6 +64,7 @@ void DefineCheck(Command& command) {
                  "Percent of growth over the baseline (default: 2)");
   options.Number("time_slack", request.baseline.time_slack,
                  "The same for time (default: 10 where measured)");
+  AddLoadOptions(options, request.load);
   AddTargetOptions(options, request.scenario.cluster).Excludes("simulate");
   AddSimulatorOptions(options, request.scenario.cluster.simulator);
 }

@@ -2,10 +2,14 @@ load("//tools:build_defs.bzl", "grapnel_library", "grapnel_test", "sources")
 
 grapnel_library(
     name = "experiments",
-    srcs = sources(),
-    hdrs = glob(["*.h"]),
+    srcs = sources(exclude = ["load*.cc"]),
+    hdrs = glob(
+        ["*.h"],
+        exclude = ["load*.h"],
+    ),
     visibility = ["//visibility:public"],
     deps = [
+        ":load",
         "//clusters:cluster",
         "//clusters:virtual_cluster",
         "//engine",
@@ -16,7 +20,10 @@ grapnel_test(
     name = "experiments_test",
     srcs = glob(
         ["*_test.cc"],
-        exclude = ["requests_test.cc"],
+        exclude = [
+            "load_test.cc",
+            "requests_test.cc",
+        ],
     ),
     deps = [
         ":experiments",
@@ -32,4 +39,21 @@ grapnel_test(
         ":experiments",
         "//tests:graph_text",
     ],
+)
+
+grapnel_library(
+    name = "load",
+    srcs = glob(
+        ["load*.cc"],
+        exclude = ["load_test.cc"],
+    ),
+    hdrs = glob(["load*.h"]),
+    visibility = ["//visibility:public"],
+    deps = ["//base"],
+)
+
+grapnel_test(
+    name = "load_test",
+    srcs = ["load_test.cc"],
+    deps = [":load"],
 )

@@ -98,16 +98,15 @@ class LoadRun {
     const auto end = [&] {
       return limits_.length + (active_ > 0 ? limits_.grace : is_open() ? 0 : -limits_.length);
     };
-    while (failure_.ok() && Now() < end()) {
+    while (failure_.ok() && stop_.Check().ok() && Now() < end()) {
       idle_.wait_for(lock, std::chrono::nanoseconds(std::min(kPollNanos, end() - Now())));
-      if (!CheckInterrupt().ok()) return true;
       if (!plan_.progress) continue;
       lock.unlock();
       plan_.progress(Str(activity, ": ", std::min(sent_.load(), limits_.requests), " sent",
                          failed_ > 0 ? Str(", ", failed_.load(), " failed") : ""));
       lock.lock();
     }
-    return false;
+    return !stop_.Check().ok();
   }
 
   // With the mutex held.
@@ -137,7 +136,7 @@ class LoadRun {
   }
 
   void SendBackToBack(Client& client) {
-    for (int64_t now = Now(); !is_over_ && (now < limits_.length || sent_ == 0);) {
+    for (int64_t now = Now(); stop_.Check().ok() && (now < limits_.length || sent_ == 0);) {
       const int64_t number = sent_++;
       if (number >= limits_.requests) return;
       now = Send(client, number, now);
@@ -148,7 +147,7 @@ class LoadRun {
   // So a server sees no more connections, and a runtime no more threads, than the load needs.
   void SendWhenDue(Client& client, std::unique_lock<std::mutex>& lock) {
     prctl(PR_SET_TIMERSLACK, 1);  // Or else each request would start up to 50 us late.
-    while (!is_over_ && next_due_ < limits_.length) {
+    while (stop_.Check().ok() && next_due_ < limits_.length) {
       if (on_call_ >= kClientsOnCall) {
         parked_.push_back(&client);
         --active_;
@@ -160,7 +159,7 @@ class LoadRun {
       const int64_t due = std::exchange(next_due_, arrivals_.Next());
       ++on_call_;
       if (ended_.wait_for(lock, std::chrono::nanoseconds(due - Now()),
-                          [this] { return is_over_.load(); })) {
+                          [this] { return is_over_; })) {
         return;
       }
       if (--on_call_ == 0) CallClient();
@@ -192,7 +191,7 @@ class LoadRun {
     const int64_t end = Now();
     if (status.ok()) {
       client.tally.AddAnswer(due, end);
-    } else if (is_over_) {
+    } else if (!stop_.Check().ok()) {
       client.tally.AddUnfinished(due, end);
     } else {
       ++failed_;
@@ -220,8 +219,7 @@ class LoadRun {
   const Limits limits_;
   MemoryBudget* const budget_ = MemoryBudget::Current();
   int64_t start_ = 0;
-  Cancellation stop_;
-  std::atomic<bool> is_over_ = false;
+  Cancellation stop_;  // The caller's interrupt cancels it too.
   std::atomic<int64_t> sent_ = 0;
   std::atomic<int64_t> failed_ = 0;
 
@@ -234,6 +232,7 @@ class LoadRun {
   int on_call_ = 0;  // Those that wait for an arrival.
   Arrivals arrivals_;
   int64_t next_due_;
+  bool is_over_ = false;
   Status failure_;
 };
 
@@ -264,6 +263,7 @@ StatusOr<LoadResult> RunLoad(const LoadTarget& target, const LoadPlan& plan) {
       limits.requests = *plan.warmup;
     } else {
       limits.length = NanosOf(std::min(plan.seconds * kWarmupShare, kLongestWarmupSeconds));
+      if (plan.requests > 0) limits.requests = std::max<int64_t>(plan.requests, load.clients);
     }
     GN_ASSIGN_OR_RETURN(const LoadResult warmup,
                         LoadRun(target, plan, senders, limits).Run("warming up"));

@@ -102,6 +102,17 @@ sh_test(
 )
 
 sh_test(
+    name = "load_test",
+    srcs = ["load_test.py"],
+    data = [
+        "cli_test.py",
+        "//clusters/tensorflow:fake_python.py",
+        "//tools:grapnel",
+    ],
+    env = {"PYTHONDONTWRITEBYTECODE": "1"},
+)
+
+sh_test(
     name = "tutorial_test",
     srcs = ["tutorial_test.py"],
     data = [

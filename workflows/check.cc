@@ -7,6 +7,7 @@
 #include "absl/strings/str_join.h"
 #include "clusters/virtual_cluster.h"
 #include "formats/files.h"
+#include "workflows/load_curve.h"
 #include "workflows/overwrites.h"
 #include "workflows/step_costs.h"
 
@@ -160,13 +161,17 @@ StatusOr<CheckResult> Check(const CheckRequest& request) {
   const BaselineOptions& options = request.baseline;
   GN_REQUIRE(!options.update || !options.path.empty(), "`update` needs `baseline`");
   GN_ASSIGN_OR_RETURN(const Setup setup, Setup::Create(request.scenario));
+  const bool has_load = request.budgets.max_p99.has_value();
+  GN_REQUIRE(has_load || request.load == LoadTestOptions(),
+             "`clients`, `rate` and the other options of a load are for `max_p99`");
+  GN_REQUIRE(!has_load || !setup.is_simulated(), "`max_p99` is measured, and excludes `simulate`");
   CheckResult result{.written_baseline = options.update ? options.path : ""};
   GN_RETURN_IF_ERROR(InputFiles(request.scenario).CheckSparedBy({result.written_baseline}));
   GN_ASSIGN_OR_RETURN(const auto baseline, BaselineOf(options, setup.is_simulated()));
   result.budgets = BudgetsOf(request, baseline);
-  GN_REQUIRE(!result.budgets.empty() || options.update,
+  GN_REQUIRE(!result.budgets.empty() || has_load || options.update,
              "nothing to check against: give `baseline`, `max_step_time`, `max_peak_memory`, "
-             "`max_flops` or `max_nodes`");
+             "`max_p99`, `max_flops` or `max_nodes`");
   GN_ASSIGN_OR_RETURN(const Subject subject, setup.Load());
   const GrapplerItem& item = subject.built.item;
   result.assumptions = subject.built.assumptions;
@@ -186,6 +191,7 @@ StatusOr<CheckResult> Check(const CheckRequest& request) {
                       TimeUntilWithinBudget(setup, item, result.budgets, result.costs));
   Judge(baseline, least_micros, result);
   GN_RETURN_IF_ERROR(RequireComparable(options, result, /*may_fail=*/!result.passed()));
+  if (has_load) GN_RETURN_IF_ERROR(CheckLoads(request, setup, item, kTimingAttempts, result));
   if (options.update) GN_RETURN_IF_ERROR(WriteBaseline(options.path, result.costs));
   return result;
 }

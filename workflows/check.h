@@ -1,11 +1,13 @@
 // Whether a step costs more than a budget or a baseline allows.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "workflows/baseline.h"
+#include "workflows/load_options.h"
 #include "workflows/scenario.h"
 
 namespace grapnel::workflows {
@@ -23,6 +25,7 @@ struct Budgets {
   std::optional<double> max_peak_memory;  // In bytes.
   std::optional<double> max_flops;
   std::optional<double> max_nodes;
+  std::optional<double> max_p99;  // Of a request's latency under load, in microseconds.
 };
 
 struct BaselineOptions {
@@ -37,6 +40,7 @@ struct CheckRequest {
   Scenario scenario;
   Budgets budgets;
   BaselineOptions baseline;
+  LoadTestOptions load;  // For `max_p99`.
 };
 
 struct BudgetOutcome {
@@ -44,6 +48,12 @@ struct BudgetOutcome {
   double limit = 0;
   std::string set_by;
   bool passed = true;  // A measured time fails only where all of its interval is over.
+};
+
+struct LoadOutcome {
+  LoadResult result;
+  double max_p99 = 0;
+  bool passed = true;  // A request that is not answered fails it too.
 };
 
 // The nodes to look at where a budget is exceeded, the worst first.
@@ -54,12 +64,15 @@ struct Culprits {
 };
 
 struct CheckResult {
-  bool passed() const { return culprits.empty(); }
+  bool passed() const {
+    return culprits.empty() && std::ranges::all_of(loads, &LoadOutcome::passed);
+  }
 
   Assumptions assumptions;
   StepCosts costs;
   std::vector<BudgetOutcome> budgets;  // By metric.
   std::vector<Culprits> culprits;      // One for each metric that is over a budget.
+  std::vector<LoadOutcome> loads;
   // How the baseline was set up otherwise. Absent where there was none.
   std::optional<std::vector<SetupChange>> setup_changes;
   std::string written_baseline;

@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "clusters/virtual_cluster.h"
 #include "experiments/calibrate.h"
+#include "workflows/load_curve.h"
 #include "workflows/source_of_step.h"
 #include "workflows/tensorflow_trial.h"
 
@@ -20,6 +21,7 @@ constexpr double kCalibrationShare = 0.125;
 constexpr double kAllPassesShare = 0.1;
 constexpr double kOtherDevicesShare = 0.15;
 constexpr double kLargerBatchShare = 0.15;
+constexpr double kLoadShare = 0.15;
 constexpr int kBatchFactor = 8;
 constexpr char kNoTimeLeft[] = "no time was left; `budget` gives more.";
 
@@ -134,6 +136,7 @@ class Investigation {
     GN_RETURN_IF_ERROR(TryWrittenModels());
     Attempt("The passes' gain", PriceAllPasses());
     Attempt("The table of rewrites", PriceRewrites());
+    Attempt("The latency under load", PutUnderLoad());
     TryLargerBatch();
     Attempt("The prediction for other devices", PredictElsewhere());
     Attempt("Each pass's gain", PriceSinglePasses());
@@ -266,6 +269,15 @@ class Investigation {
     report_.profile.AddPrediction(cluster->workload(), cluster->prediction(), source_);
     report_.predicted = ForecastOf(*cluster);
     if (report_.is_simulated) report_.step_micros = report_.predicted->micros;
+    return OkStatus();
+  }
+
+  Status PutUnderLoad() {
+    if (report_.is_simulated) return OkStatus();
+    GN_REQUIRE(HasTimeFor(1), kNoTimeLeft);
+    GN_ASSIGN_OR_RETURN(report_.under_load,
+                        TraceLoadCurve(setup_, item_, report_.step_micros.estimate,
+                                       std::min(SecondsLeft(), budget_ * kLoadShare)));
     return OkStatus();
   }
 

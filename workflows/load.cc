@@ -21,6 +21,9 @@ Status CheckFitsTogether(const LoadTestRequest& request, const Scenario& scenari
              "with a `target` only the load is searched, so there are no settings for `output`");
   GN_REQUIRE(scenario.timing.steps == 0 || (!request.load.seconds && !request.max_p99),
              "`steps` fixes the number of requests, and excludes `seconds` and `max_p99`");
+  const bool has_model = scenario.model.loaded || !scenario.model.path.empty();
+  GN_REQUIRE(!scenario.cluster.target.empty() || (has_model && request.load.name.empty()),
+             has_model ? "`name` needs" : "give a model, or", " a `target` that serves models");
   GN_RETURN_IF_ERROR(LoadsOf(request.load).status());
   InputFiles inputs(scenario);
   inputs.Add({request.load.batching});

@@ -10,10 +10,10 @@ import socket
 import struct
 import subprocess
 import sys
+import threading
 import time
 
 channel = socket.socket(fileno=3)
-reader = channel.makefile("rb")
 OUTPUT = [1, 1, struct.pack("=f", 5)]
 
 
@@ -22,9 +22,28 @@ def log(process, word):
         print(process, word, file=file)
 
 
-def send(*values):
+def encode(*values):
     parts = [value if isinstance(value, bytes) else str(value).encode() for value in values]
-    channel.sendall(b"grapnel1" + struct.pack(f"={len(parts) + 1}Q", len(parts), *map(len, parts)) + b"".join(parts))
+    return b"grapnel1" + struct.pack(f"={len(parts) + 1}Q", len(parts), *map(len, parts)) + b"".join(parts)
+
+
+def send(*values):
+    channel.sendall(encode(*values))
+
+
+def requests(end):
+    reader = end.makefile("rb")
+    while reader.read(8):
+        (count,) = struct.unpack("=Q", reader.read(8))
+        name, *rest = [reader.read(size) for size in struct.unpack(f"={count}Q", reader.read(8 * count))]
+        log(os.getpid(), name := name.decode())
+        misbehave(name)
+        yield name, rest
+
+
+def serve_lane(end):
+    for name, _ in requests(end):
+        end.sendall(encode(0, 7000, *(OUTPUT if name == "sent" else [])))
 
 
 def misbehave(request):
@@ -52,15 +71,18 @@ def misbehave(request):
 
 misbehave("hello")
 send(os.getpid())
-while reader.read(8):
-    (count,) = struct.unpack("=Q", reader.read(8))
-    name, *rest = [reader.read(size) for size in struct.unpack(f"={count}Q", reader.read(8 * count))]
-    log(os.getpid(), name := name.decode())
-    misbehave(name)
+for name, rest in requests(channel):
+    if name == "open_lane":
+        ours, theirs = socket.socketpair()
+        threading.Thread(target=serve_lane, args=(ours,), daemon=True).start()
+        with theirs:
+            socket.send_fds(channel, [encode(0)], [theirs.fileno()])
+        continue
     answers = {
         "start": [os.environ.get("FAKE_VERSION", "9.9")],
         "open": [1],
         "load": [1],
+        "keep_inputs": [0],
         "step": [7000, *OUTPUT],
         "trace": [7000, *OUTPUT, b""],
     }

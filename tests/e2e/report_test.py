@@ -112,8 +112,14 @@ class ReportTest(unittest.TestCase):
         expect(page.locator("#devices")).to_contain_text("h100")
         self.assertNotRegex(page.locator("body").inner_text(), r"NaN|undefined|Infinity|null|\b_[A-Z]")
         expect(page.locator("#rewrites")).to_contain_text("Conv2D + ")
-        for chart in ("#timeline", "#memory", "#roofline", "#prediction"):
+        for chart in ("#load", "#timeline", "#memory", "#roofline", "#prediction"):
             self.assertGreater(page.locator(f"{chart} canvas").evaluate(COUNT_PAINTED), 50, chart)
+
+        expect(page.locator("#load tbody td:first-child")).to_have_text([str(row["clients"]) for row in data["load"]])
+        self.assertEqual([data["load"][0][key] for key in ("clients", "errors")], [1, 0])
+        expect(page.locator("#load tbody tr").first).to_contain_text(
+            page.evaluate("formatTime(report.load[0].latency_us.p99)")
+        )
 
         page.get_by_role("searchbox").fill("STAGE64 conv")
         expected = sorted(n["label"] for n in data["nodes"] if "stage64" in n["label"] and "conv" in n["label"])

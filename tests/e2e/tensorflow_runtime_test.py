@@ -111,6 +111,32 @@ class TensorFlowRuntimeTest(unittest.TestCase):
         self.assertIn("a session", answer["a_runtime_settings"])
         self.assertIn(LOADER[1], answer["runtime_settings"])
 
+    def test_load_runs_with_both_loaders(self):
+        for loader in ([], LOADER):
+            answer = self.grapnel("load", self.scorer, *self.word, *loader, "--clients", 3, "--steps", 12)
+            self.assertEqual((answer["requests"], answer["errors"]), (12, 0))
+
+    def test_steps_under_load_overlap(self):
+        with tf.Graph().as_default() as graph:
+            # A step ends only when another has begun: the second of two tickets gives a pass to both.
+            x = v1.placeholder(tf.float32, [], "x")
+            tickets, passes = (tf.queue.FIFOQueue(1000, tf.int32, []) for _ in range(2))
+            tickets.enqueue_many([[0, 2] * 100], name="fill")
+            with tf.control_dependencies([passes.enqueue_many([tf.zeros([tickets.dequeue()], tf.int32)])]):
+                tf.add(x, tf.cast(passes.dequeue(), tf.float32), "y")
+        words = ["load", self.write(graph), "--init", "fill", "--fetch", "y", "--fetch", "x", "--warmup", 0]
+        self.assertEqual(self.grapnel(*words, "--clients", 2, "--steps", 20)["requests"], 20)
+        self.assertIn("timed out", self.grapnel(*words, "--clients", 1, "--steps", 1, "--timeout", 2, status=3))
+
+    def test_batches_go_to_tensorflow_and_back(self):
+        with tf.Graph().as_default() as graph:
+            tf.matmul(v1.placeholder(tf.float32, [None, 2], "x"), tf.ones([2, 3]), name="y")
+        parameters = self.folder / "batching.txt"
+        parameters.write_text("max_batch_size { value: 4 } batch_timeout_micros { value: 60000000 }")
+        words = ["--batching", parameters, "--clients", 4, "--steps", 20, "--warmup", 0]
+        answer = self.grapnel("load", self.write(graph), "--fetch", "y", *words)
+        self.assertEqual((answer["requests"], answer["requests_per_step"]), (20, 4))
+
     def test_a_training_step_on_a_queue_is_verified(self):
         with tf.Graph().as_default() as graph:
             queue = tf.queue.FIFOQueue(4, [tf.float32], [[2]])

@@ -56,19 +56,6 @@ std::string SettingsText(const LoadRow& row) {
   return Str(text, ", batches of up to ", settings.batching->max_batch_size, " rows");
 }
 
-// `label` is "" or ends in ": ".
-Lines FailuresAndCaveats(const LoadResult& result, const std::string& label,
-                         const Wording& wording) {
-  Lines text;
-  for (const auto& [code, kind] : result.failures) {
-    text += Lines(label, kind.count, " failed with ", absl::StatusCodeToString(code),
-                  ", as in: ", wording.Prose(kind.example), "\n");
-  }
-  for (const std::string& caveat : result.Caveats())
-    text += Lines(label, wording.Prose(caveat), "\n");
-  return text;
-}
-
 Lines TextOf(const LoadRow& row, const LoadTestResult& test, const Wording& wording) {
   const LoadResult& result = row.result;
   const Latencies& latency = result.latency;
@@ -84,7 +71,7 @@ Lines TextOf(const LoadRow& row, const LoadTestResult& test, const Wording& word
             "\nErrors      ", result.errors(), "\n");
   if (const std::optional<double> cost = CostOf(result, test.price))
     text += Lines("Cost        ", CostText(cost), " for a million requests\n");
-  return text + FailuresAndCaveats(result, "", wording);
+  return text + LoadRemarks(result, "", wording);
 }
 
 Lines TableOf(const LoadTestResult& test) {
@@ -204,7 +191,7 @@ Answer Render(const LoadTestResult& result, const RenderOptions& options) {
       answer.text += Lines("Settings: ", SettingsText(result.rows[0]), "\n");
     answer.text += TableOf(result) + "\n";
     for (const LoadRow& row : result.rows)
-      answer.text += FailuresAndCaveats(row.result, row.result.load.ToString() + ": ", wording);
+      answer.text += LoadRemarks(row.result, row.result.load.ToString() + ": ", wording);
   }
   const std::vector<std::string> notes = wording.Prose(result.notes);
   answer.json["notes"] = notes;

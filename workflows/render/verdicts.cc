@@ -8,6 +8,7 @@
 #include "workflows/compare.h"
 #include "workflows/render/parts.h"
 #include "workflows/render/requests.h"
+#include "workflows/report/load_data.h"
 
 namespace grapnel::workflows {
 namespace {
@@ -117,7 +118,23 @@ void AddBudgets(const CheckResult& result, const Wording& wording, Answer& answe
       table.Add({NameOf(metric), FormatCost(metric, total), "", "", ""});
     }
   }
+  for (const LoadOutcome& load : result.loads) {
+    const std::string set_by = wording.Prose(Str("`max_p99`, at ", load.result.load.ToString()));
+    const double p99 = load.result.latency.p99;
+    const char* failure = p99 > load.max_p99 ? "OVER" : "FAILED";
+    table.Add({"p99", FormatMicros(p99), FormatMicros(load.max_p99), load.passed ? "ok" : failure,
+               set_by});
+    list.push_back({{"budget", "p99"},
+                    {"now", p99},
+                    {"limit", load.max_p99},
+                    {"passed", load.passed},
+                    {"set_by", set_by}});
+  }
   answer.text += table.ToLines(/*after_blank_line=*/false);
+  for (const LoadOutcome& load : result.loads) {
+    answer.json["loads"].push_back(LoadData(load.result, wording));
+    answer.text += LoadRemarks(load.result, load.result.load.ToString() + ": ", wording);
+  }
 }
 
 // `runtime` is B's, as the verdict is.

@@ -152,6 +152,43 @@ class Scatter extends Chart {
   }
 }
 
+// `series` have a `color` and `points`, which have x, y, a `tooltip` and perhaps a `label`.
+class Curves extends Chart {
+  constructor(label, x, y, series) {
+    super(label, 280, x, y);
+    this.series = series;
+  }
+
+  paint(context) {
+    const LABEL_HEIGHT = 12;
+    context.lineWidth = 2;
+    context.textAlign = "right";
+    for (const { color, points } of this.series) {
+      context.strokeStyle = context.fillStyle = this.color(color);
+      context.beginPath();
+      for (const { x, y } of points) context.lineTo(this.x(x), this.y(y));
+      context.stroke();
+      for (const { x, y } of points) {
+        context.beginPath();
+        context.arc(this.x(x), this.y(y), 4, 0, 2 * Math.PI);
+        context.fill();
+      }
+    }
+    context.fillStyle = this.color("ink");
+    let last = [-Infinity, -Infinity];
+    for (const { x, y, label } of this.series.flatMap(({ points }) => points)) {
+      const at = [this.x(x) - 9, this.y(y) - 5];
+      const overlaps = Math.abs(at[0] - last[0]) < 60 && Math.abs(at[1] - last[1]) < LABEL_HEIGHT;
+      if (label && !overlaps) context.fillText(label, ...(last = at));
+    }
+  }
+
+  describe(x, y) {
+    const isNear = (point) => Math.hypot(this.x(point.x) - x, this.y(point.y) - y) < 8;
+    return this.series.flatMap(({ points }) => points).find(isNear)?.tooltip;
+  }
+}
+
 const endOf = (node) => node.start_us + node.traced_us;
 
 // `lanes` have a `label` and `nodes`, which are in order and do not overlap. Dragging zooms in.

@@ -30,4 +30,15 @@ Json LoadData(const LoadResult& result, const Wording& wording) {
   return json;
 }
 
+Lines LoadRemarks(const LoadResult& result, const std::string& label, const Wording& wording) {
+  Lines text;
+  for (const auto& [code, kind] : result.failures) {
+    text += Lines(label, kind.count, " failed with ", absl::StatusCodeToString(code),
+                  ", as in: ", wording.Prose(kind.example), "\n");
+  }
+  for (const std::string& caveat : result.Caveats())
+    text += Lines(label, wording.Prose(caveat), "\n");
+  return text;
+}
+
 }  // namespace grapnel

@@ -1,3 +1,4 @@
+// One run under load, as every answer and the report show it.
 #pragma once
 
 #include "experiments/load_tally.h"
@@ -6,7 +7,8 @@
 
 namespace grapnel {
 
-// One run under load, with the same keys in every answer and in the report's tables.
 Json LoadData(const LoadResult& result, const Wording& wording);
+// A line for each kind of failure and each caveat, which begins with `label`.
+Lines LoadRemarks(const LoadResult& result, const std::string& label, const Wording& wording);
 
 }  // namespace grapnel

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "absl/strings/str_replace.h"
+#include "workflows/report/load_data.h"
 
 namespace grapnel {
 namespace {
@@ -121,6 +122,8 @@ Json DataOf(const TensorFlowTrial& trial, const Wording& wording) {
   return data;
 }
 
+Json DataOf(const LoadResult& result, const Wording& wording) { return LoadData(result, wording); }
+
 Json DataOf(const CostGroup& group) {
   return {{"name", group.name},
           {"time_us", Rounded(group.micros)},
@@ -184,6 +187,7 @@ Json ReportData(const Report& report, const Wording& wording) {
   data["advice"] = AdviceOn(report, wording);
   data["inputs"] = TableOf(report.inputs);
   data["written_models"] = TableOf(report.tensorflow.models, wording);
+  data["load"] = TableOf(report.under_load, wording);
   data["rewrites"] = TableOf(report.rewrites);
   data["passes"] = TableOf(report.pass_prices);
   data["other_devices"] = TableOf(report.other_devices);

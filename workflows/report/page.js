@@ -32,10 +32,10 @@ function describeNode(node) {
   return `${shortName(node.label, 200)}\n${node.op} ${node.shape}\n${facts.join(", ")}${fused}`;
 }
 
-function legend() {
+function legend(entries = [...opColors, ["other ops", "other"]]) {
   const entry = ([name, color]) =>
     element("span", null, element("i", { style: { background: `var(--${color})` } }), shortName(name, 40));
-  return element("div.legend", null, ...[...opColors, ["other ops", "other"]].map(entry));
+  return element("div.legend", null, ...entries.map(entry));
 }
 
 const timeColumn = (title, value) => ({ title, value, text: formatTime, unit: "us", kind: "number" });
@@ -163,6 +163,49 @@ function inTensorFlow() {
     note(`The files that each command writes, against the original, in ${setting}.${beside}`),
     new Table("written_models", columns, models).element,
     ...models.filter((model) => model.failure).map((model) => element("p.bad", null, model.failure)),
+  ];
+}
+
+function underLoad() {
+  const FEWEST_FOR_P99 = 100;
+  const COLORS = { p50: "series-0", p99: "series-1" };
+  const rows = report.load;
+  if (!rows.length) return null;
+  const rate = (row) => row.requests_per_second;
+  const describe = (row) =>
+    `${formatCount(rate(row))} requests a second with ${plural(row.clients, "client")}, at a p99 of ` +
+    formatTime(row.latency_us.p99);
+  const series = Object.entries(COLORS).map(([key, color]) => ({
+    color,
+    points: rows.map((row) => ({
+      x: rate(row),
+      y: row.latency_us[key],
+      label: key === "p99" && plural(row.clients, "client"),
+      tooltip: `${describe(row)} and a p50 of ${formatTime(row.latency_us.p50)}`,
+    })),
+  }));
+  const peak = largest(rows, rate);
+  const x = { ...linearAxis(0, peak * 1.08, formatCount), title: "requests a second" };
+  const times = series.flatMap(({ points }) => points.map((point) => point.y));
+  const y = logAxis(Math.min(...times), Math.max(...times) * 1.3, formatTime, "latency");
+  const columns = [
+    numberColumn("clients", (row) => row.clients, formatWhole),
+    numberColumn("requests a second", rate, formatCount),
+    ...["p50", "p90", "p99"].map((key) => timeColumn(key, (row) => row.latency_us[key])),
+    numberColumn("requests", (row) => row.requests, formatWhole),
+    numberColumn("errors", (row) => row.errors, formatWhole),
+  ];
+  const knee = rows.find((row) => rate(row) >= 0.9 * peak);
+  const isShort = rows.some((row) => row.requests < FEWEST_FOR_P99);
+  return [
+    element("p", null, `Throughput comes within a tenth of its peak at ${describe(knee)}.`),
+    new Curves("Latency against throughput", x, y, series).element,
+    legend(Object.entries(COLORS)),
+    new Table("load", columns, rows).element,
+    note(
+      `Short runs in ${report.kernels}, in which each client waits for its answer; grapnel load makes longer ones.` +
+        (isShort ? ` With under ${FEWEST_FOR_P99} requests, a p99 is only the slowest of them.` : ""),
+    ),
   ];
 }
 
@@ -460,5 +503,5 @@ function fillSections(sections, isListed) {
 
 fillHeader();
 fillSections({ where: whereItGoes, advice: whatToDo }, false);
-fillSections({ tensorflow: inTensorFlow, scopes, nodes: nodeTable, timeline, memory, roofline, prediction }, true);
-fillSections({ rewrites, passes, devices, notes: assumptions }, true);
+fillSections({ tensorflow: inTensorFlow, load: underLoad, scopes, nodes: nodeTable, timeline, memory }, true);
+fillSections({ roofline, prediction, rewrites, passes, devices, notes: assumptions }, true);

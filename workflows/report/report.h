@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "experiments/ab.h"
+#include "experiments/load_tally.h"
 #include "workflows/display/wording.h"
 #include "workflows/report/rewrites.h"
 #include "workflows/report/step_profile.h"
@@ -104,6 +105,7 @@ struct Report {
   int64_t larger_batch = 0;
   double larger_batch_gain = 0;
   std::vector<Forecast> other_devices;
+  std::vector<LoadResult> under_load;  // With more and more clients.
 };
 
 struct Advice {

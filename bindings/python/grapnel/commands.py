@@ -9,6 +9,7 @@ from grapnel._requests import ask, load_all, one_simulation
 from grapnel.graph import Model
 from grapnel.options import (
     AbOptions,
+    LoadOptions,
     MeasureOptions,
     OptimizeOptions,
     Options,
@@ -38,6 +39,11 @@ def run(model: Model, **options: Unpack[Options]) -> Outputs:
 def measure(model: Model, **options: Unpack[MeasureOptions]) -> Measurement:
     """Time a step, and find where the time goes."""
     return Measurement(ask("measure", [model], options))
+
+
+def load_test(model: Model | None = None, **options: Unpack[LoadOptions]) -> Result:
+    """Run the command `load`: latency and throughput under load. A `target` that serves models needs no model."""
+    return Result(ask("load", [] if model is None else [model], options))
 
 
 def simulate(model: Model, **options: Unpack[SimulateOptions]) -> Measurement:

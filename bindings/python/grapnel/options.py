@@ -52,6 +52,20 @@ class MeasureOptions(Options, total=False):
     save_costs: PathLike
 
 
+class LoadOptions(Options, total=False):
+    clients: int | Sequence[int]
+    rate: float | Sequence[float]
+    seconds: float
+    max_in_flight: int
+    concurrency: int
+    batching: PathLike
+    name: str
+    price: float
+    max_p99: str
+    budget: float
+    output: PathLike
+
+
 class SimulationOptions(TypedDict, total=False):
     order: str
     costs: PathLike | Sequence[PathLike]

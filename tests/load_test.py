@@ -1,0 +1,127 @@
+#!/usr/bin/env python3
+"""`load`, and `check --max-p99`, as a user meets them. No assertion rests on this machine's speed."""
+
+import csv
+import os
+import signal
+import subprocess
+import unittest
+from pathlib import Path
+from unittest import mock
+
+import cli_test
+from cli_test import GRAPNEL, INPUT, constant, node
+
+FAKE = ["--runtime", "tensorflow", "--python", Path("clusters/tensorflow/fake_python.py").resolve()]
+BRIEFLY = ["--seconds", 0.05]
+
+
+class LoadTest(cli_test.CommandTest):
+    def test_a_closed_loop(self):
+        answer = self.answer("load", self.model, "--clients", 3, "--steps", 50, "--price", 3.6)
+        self.assertEqual([answer[key] for key in ("runtime", "clients", "requests", "errors")], ["grapnel", 3, 50, 0])
+        latency = [answer["latency_us"][key] for key in ("p50", "p90", "p99", "max")]
+        self.assertEqual(latency, sorted(latency))
+        self.assertAlmostEqual(answer["requests_per_second"] * answer["seconds"], 50)
+        self.assertAlmostEqual(answer["cost_per_million"] * answer["requests_per_second"], 1000)
+        self.assertIn("Too few requests for a p99", self.grapnel("load", self.model, "--steps", 50).stdout)
+
+    def test_lists_give_a_table_in_every_format(self):
+        words = ["load", self.model, "--clients", "1,2,4", "--steps", 20]
+        rows = csv.DictReader(self.grapnel(*words, "--format", "csv").stdout.splitlines())
+        self.assertEqual([(row["clients"], row["requests"]) for row in rows], [("1", "20"), ("2", "20"), ("4", "20")])
+        self.assertIn("| latency p99 |", self.grapnel(*words, "--format", "markdown").stdout)
+        self.assertRegex(self.grapnel(*words).stdout, r"clients +requests/s +p50 +p90 +p99")
+
+    def test_an_overloaded_open_loop_ends_and_says_so(self):
+        answer = self.answer("load", self.model, "--rate", 1e8, "--seconds", 0.2)
+        self.assertTrue(answer["overloaded"])
+        self.assertAlmostEqual((answer["requests"] + answer["unfinished"]) / 2e7, 1, places=2)
+        self.assertGreater(answer["latency_us"]["p50"], 4e5)
+
+    def test_a_step_that_always_fails_is_an_error(self):
+        check = node("y", "CheckNumerics", "z", attrs=cli_test.FLOAT + 'attr { key: "message" value { s: "bad" } }')
+        model = self.graph(INPUT, constant("zero", "DT_FLOAT", "float_val: 0"), node("z", "Div", "x", "zero"), check)
+        self.assert_refused(["load", model, *BRIEFLY], "node 'y'")
+
+    def test_no_flag_is_ignored(self):
+        for flags, named in [
+            (["--clients", 1, "--rate", 1], "--clients excludes --rate"),
+            (["--rate", 0], "--rate"),
+            (["--seconds", 0], "--seconds"),
+            (["--rate", 9, "--steps", 5], "--steps"),
+            (["--seconds", 1, "--steps", 5], "--steps"),
+            (["--max-in-flight", 2], "needs --rate"),
+            (["-o", self.folder / "out"], "--max-p99"),
+            (["--max-p99", "1s", "-o", self.model], self.model),
+            (["--batching", self.folder / "missing"], "missing"),
+            (["--name", "m"], "--target"),
+            (["--device", "h100"], "--device"),
+        ]:
+            with self.subTest(flags):
+                self.assert_refused(["load", self.model, *flags], named)
+        self.assert_refused(["load"], "--target")
+
+    def test_ctrl_c_prints_the_figures_so_far(self):
+        log = self.folder / "log"
+        os.mkfifo(log)
+        words = [GRAPNEL, "load", self.model, "--seconds", 1000, "--warmup", 0, "--clients", 1, *FAKE]
+        environment = {**os.environ, "FAKE_LOG": str(log)}
+        with (
+            open(os.open(log, os.O_RDWR)) as lines,
+            subprocess.Popen(map(str, words), stdout=subprocess.PIPE, text=True, env=environment) as process,
+        ):
+            for _ in range(2):
+                next(line for line in lines if line.endswith(" kept\n"))
+            process.send_signal(signal.SIGINT)
+            self.assertIn("The run was interrupted.", process.communicate(timeout=60)[0])
+        self.assertEqual(process.returncode, -signal.SIGINT)
+
+    def test_a_search_writes_settings_that_load_takes_back(self):
+        output = self.folder / "it's settings.txt"
+        answer = self.answer("load", self.model, "--max-p99", "100s", "--budget", 1, "-o", output)
+        self.assertTrue(answer["passed"] and answer["rows"][-1]["confirmation"])
+        self.assertEqual(answer["requests_per_second"], answer["rows"][-1]["requests_per_second"])
+        self.assertIn(f"--tensorflow_intra_op_parallelism={answer['threads']} ", answer["tensorflow_serving_flags"])
+        self.assertIn(f"--concurrency {answer['concurrency']}", answer["serve_flags"])
+        self.assertRegex(output.read_text(), r"^# Measured on grapnel .*\n# tensorflow_model_server --")
+
+        given = self.folder / "batching.txt"
+        given.write_text("max_batch_size { value: 8 } num_batch_threads { value: 1 }")
+        words = ["--max-p99", "100s", "--budget", 1, "--threads", 1, "--clients", 4, "--batching", given, "-o", output]
+        answer = self.answer("load", self.model, *words)
+        self.assertEqual({(row["threads"], row["concurrency"], row["clients"]) for row in answer["rows"]}, {(1, 1, 4)})
+        self.assertIn("--enable_batching=true --batching_parameters_file='", answer["tensorflow_serving_flags"])
+        again = self.answer("load", self.model, "--batching", output, "--steps", 5)
+        self.assertEqual((again["max_batch_size"], again["concurrency"]), (8, 1))
+
+    def test_a_search_fails_where_nothing_meets_the_budget(self):
+        output = self.folder / "settings.txt"
+        answer = self.answer("load", self.model, "--max-p99", "0.001us", "--budget", 0.5, "-o", output, status=1)
+        self.assertFalse(answer["passed"] or output.exists())
+
+    def test_check_takes_a_p99_budget(self):
+        words = ["check", self.model, "--clients", "1,2", "--steps", 3, *BRIEFLY, "--max-p99"]
+        budgets = self.answer(*words, "100s")["budgets"]
+        self.assertEqual([(row["budget"], row["limit"], row["passed"]) for row in budgets], [("p99", 1e8, True)] * 2)
+        self.assertRegex(self.grapnel(*words, "0.001us", status=1).stdout, r"p99 .* OVER +--max-p99, at 2 clients")
+        self.assert_refused([*words, "1s", "--simulate"], "--simulate")
+        self.assert_refused(["check", self.model, "--max-nodes", 9, "--clients", 2], "--max-p99")
+
+    def test_tensorflow_keeps_its_own_thread_pools_and_the_requests(self):
+        log = self.folder / "log"
+        with mock.patch.dict(os.environ, FAKE_LOG=str(log)):
+            answer = self.answer("load", self.model, *FAKE, "--clients", 3, "--steps", 9, "--warmup", 0, "--threads", 1)
+        said = [line.split()[1] for line in log.read_text().splitlines()]
+        self.assertEqual([said.count(word) for word in ("keep_inputs", "open_lane", "kept", "sent")], [1, 3, 9, 0])
+        self.assertEqual(answer["inter_op_threads"], self.answer("load", self.model, "--steps", 1)["threads"])
+        self.assertNotIn("concurrency", answer)
+
+    def test_tensorflow_that_crashes_or_hangs_under_load(self):
+        for fault, named in [("crash", "TensorFlow's process"), ("hang", "timed out")]:
+            with self.subTest(fault), mock.patch.dict(os.environ, FAKE_FAULT=f"kept:{fault}"):
+                self.assert_refused(["load", self.model, *FAKE, *BRIEFLY, "--timeout", 0.5], named, status=3)
+
+
+if __name__ == "__main__":
+    unittest.main()
