@@ -110,6 +110,7 @@ sh_test(
         "//tools:grapnel",
     ],
     env = {"PYTHONDONTWRITEBYTECODE": "1"},
+    tags = ["grpc"],
 )
 
 sh_test(

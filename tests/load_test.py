@@ -2,10 +2,12 @@
 """`load`, and `check --max-p99`, as a user meets them. No assertion rests on this machine's speed."""
 
 import csv
+import json
 import os
 import signal
 import subprocess
 import unittest
+import zipfile
 from pathlib import Path
 from unittest import mock
 
@@ -121,6 +123,70 @@ class LoadTest(cli_test.CommandTest):
         for fault, named in [("crash", "TensorFlow's process"), ("hang", "timed out")]:
             with self.subTest(fault), mock.patch.dict(os.environ, FAKE_FAULT=f"kept:{fault}"):
                 self.assert_refused(["load", self.model, *FAKE, *BRIEFLY, "--timeout", 0.5], named, status=3)
+
+
+class ServerLoadTest(cli_test.CommandTest):
+    def setUp(self):
+        super().setUp()
+        shape = "tensor_shape { dim { size: -1 } dim { size: 2 } }"
+        check = node("y", "CheckNumerics", "x", attrs=cli_test.FLOAT + 'attr { key: "message" value { s: "bad" } }')
+        self.saved = self.folder / "saved"
+        self.saved.mkdir()
+        (self.saved / "saved_model.pbtxt").write_text(
+            f"""meta_graphs {{ meta_info_def {{ tags: "serve" }} graph_def {{ {INPUT} {check} }}
+              signature_def {{ key: "serving_default" value {{ method_name: "tensorflow/serving/predict"
+                inputs {{ key: "pixels:0" value {{ name: "x:0" dtype: DT_FLOAT {shape} }} }}
+                outputs {{ key: "score" value {{ name: "y:0" dtype: DT_FLOAT {shape} }} }} }} }} }}"""
+        )
+        ready = self.serve(self.saved, "--name", "m", "--rest", "127.0.0.1:0")
+        self.grpc, self.rest = ready["target"], ready["rest"]
+
+    def serve(self, *words):
+        command = [GRAPNEL, "serve", *words, "--listen", "127.0.0.1:0", "--json"]
+        self.server = self.enterContext(subprocess.Popen(command, stdout=subprocess.PIPE))
+        self.addCleanup(self.server.kill)
+        return json.loads(self.server.stdout.readline())
+
+    def test_both_protocols_with_and_without_the_model(self):
+        for target in (self.grpc, self.rest):
+            for model in ([], [self.saved]):
+                with self.subTest(target=target, model=model):
+                    words = ["--target", target, "--name", "m", "--batch", 3, "--clients", 3, "--steps", 30]
+                    answer = self.answer("load", *model, *words)
+                    self.assertEqual([answer[key] for key in ("runtime", "requests", "errors")], ["remote", 30, 0])
+
+    def test_a_bad_request_is_counted_and_named(self):
+        data = self.folder / "data"
+        data.mkdir()
+        for name, value in [("a", 1), ("b", float("nan")), ("c", 2)]:
+            with zipfile.ZipFile(data / f"{name}.npz", "w") as file:
+                file.write(self.npy((1, 2), value, 0), "pixels:0.npy")
+        for where in ([self.saved], *(["--target", target, "--name", "m"] for target in (self.grpc, self.rest))):
+            with self.subTest(where):
+                answer = self.answer("load", *where, "--data", data, "--steps", 30)
+                self.assertEqual((answer["requests"], answer["errors"]), (20, 10))
+                self.assertRegex(answer["errors_by_kind"]["INVALID_ARGUMENT"]["example"], "b.npz.*bad")
+
+    def test_a_search_varies_only_the_load(self):
+        answer = self.answer("load", "--target", self.rest, "--name", "m", "--max-p99", "100s", "--budget", 1)
+        self.assertTrue(answer["passed"])
+        self.assertFalse({"threads", "serve_flags"} & set(answer))
+
+    def test_the_wrong_kind_of_target_or_flag_says_what_to_do(self):
+        named = ["load", "--target", self.grpc, "--name", "m"]
+        self.assert_refused(["load", self.saved, "--target", self.grpc], "--name")
+        self.assert_refused(["load", "--target", self.rest], "--name")
+        self.assert_refused([*named, "--threads", 2], "--threads")
+        self.assert_refused([*named, "--signature", "other"], "serving_default")
+        self.assert_refused([*named, "--fetch", "y"], "score")
+        self.server.kill()
+        self.server.wait()
+        for target in (self.grpc, self.rest):
+            self.assert_refused(["load", "--target", target], target, status=3)
+
+        sessions = self.serve()["target"]
+        self.assert_refused(["load", "--target", sessions], "serves no models")
+        self.assertEqual(self.answer("load", self.model, "--target", sessions, "--steps", 9)["requests"], 9)
 
 
 if __name__ == "__main__":

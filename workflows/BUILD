@@ -20,6 +20,7 @@ grapnel_library(
         "//formats",
         "//session",
         "//session:run_config",
+        "//session/prediction",
         "//third_party:json",
         "//workflows/display",
         "//workflows/report",

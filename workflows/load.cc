@@ -5,6 +5,7 @@
 #include "formats/files.h"
 #include "workflows/display/format.h"
 #include "workflows/load_bench.h"
+#include "workflows/load_server.h"
 #include "workflows/load_settings.h"
 #include "workflows/overwrites.h"
 
@@ -21,7 +22,7 @@ Status CheckFitsTogether(const LoadTestRequest& request, const Scenario& scenari
              "with a `target` only the load is searched, so there are no settings for `output`");
   GN_REQUIRE(scenario.timing.steps == 0 || (!request.load.seconds && !request.max_p99),
              "`steps` fixes the number of requests, and excludes `seconds` and `max_p99`");
-  const bool has_model = scenario.model.loaded || !scenario.model.path.empty();
+  const bool has_model = HasModel(scenario);
   GN_REQUIRE(!scenario.cluster.target.empty() || (has_model && request.load.name.empty()),
              has_model ? "`name` needs" : "give a model, or", " a `target` that serves models");
   GN_RETURN_IF_ERROR(LoadsOf(request.load).status());
@@ -124,14 +125,24 @@ StatusOr<LoadTestResult> LoadTest(const LoadTestRequest& request) {
   LoadTestResult result{.target = setup.scenario().cluster.target,
                         .price = request.price,
                         .max_p99 = request.max_p99};
+  const auto test = [&](LoadBench& bench) -> StatusOr<LoadTestResult> {
+    GN_RETURN_IF_ERROR(request.max_p99 ? Search(request, setup, start_nanos, bench, result)
+                                       : RunEach(request.load, bench, result));
+    result.runtime = bench.runtime();
+    for (std::string& note : bench.Notes()) result.notes.push_back(std::move(note));
+    return std::move(result);
+  };
+  if (TargetServesModels(setup.scenario(), request.load)) {
+    GN_ASSIGN_OR_RETURN(ServerUnderLoad server, ReachServer(setup, request.load));
+    result.assumptions = std::move(server.assumptions);
+    result.notes = std::move(server.notes);
+    LoadBench bench = LoadBench::ForServer(setup, std::move(server.target), request.load);
+    return test(bench);
+  }
   GN_ASSIGN_OR_RETURN(const Subject subject, setup.Load());
   result.assumptions = subject.built.assumptions;
   GN_ASSIGN_OR_RETURN(LoadBench bench, LoadBench::ForItem(setup, subject.built.item, request.load));
-  GN_RETURN_IF_ERROR(request.max_p99 ? Search(request, setup, start_nanos, bench, result)
-                                     : RunEach(request.load, bench, result));
-  result.runtime = bench.runtime();
-  for (std::string& note : bench.Notes()) result.notes.push_back(std::move(note));
-  return result;
+  return test(bench);
 }
 
 }  // namespace grapnel::workflows

@@ -70,7 +70,7 @@ StatusOr<LoadBench> LoadBench::ForItem(const Setup& setup, const GrapplerItem& i
 LoadBench LoadBench::ForServer(const Setup& setup, LoadTarget server,
                                const LoadTestOptions& options) {
   LoadBench bench(setup, options);
-  bench.server_ = std::move(server);
+  bench.service_ = Service{.target = std::move(server)};
   bench.runtime_.name = "remote";
   return bench;
 }
@@ -110,6 +110,8 @@ LoadPlan LoadBench::PlanOf(const ServingSettings& settings, const Load& load,
 }
 
 void LoadBench::Stop() {
+  if (!item_) return;  // A server is not this process's to restart.
+  service_.reset();
   steps_in_tensorflow_.reset();
   cluster_.reset();
   is_warm_ = false;
@@ -127,7 +129,12 @@ Status LoadBench::StartCluster(const ServingSettings& settings) {
     runtime.threads = settings.threads;
     runtime.inter_op_threads = settings.inter_op_threads;
   }
-  GN_ASSIGN_OR_RETURN(std::shared_ptr<Cluster> cluster, setup.GetCluster());
+  StatusOr<std::shared_ptr<Cluster>> provisioned = setup.GetCluster();
+  GN_REQUIRE(!is_remote() || !absl::IsUnimplemented(provisioned.status()),
+             setup.scenario().cluster.target,
+             " serves no sessions. For a server of models, `load` ",
+             "takes the model's name there as `name`");
+  GN_ASSIGN_OR_RETURN(std::shared_ptr<Cluster> cluster, std::move(provisioned));
   if (!setup.scenario().existing_cluster) {
     cluster->SetNumWarmupSteps(0);
     cluster->DisableDetailedStats(true);
@@ -177,44 +184,48 @@ LoadTarget LoadBench::TargetOf(StepFunction step) const {
   return target;
 }
 
-StatusOr<LoadResult> LoadBench::WarmUpAndRun(const LoadTarget& target, const LoadPlan& plan) {
-  if (!std::exchange(is_warm_, true) && !plan.warmup) {
-    LoadPlan first = plan;
-    first.seconds = warmup_seconds_.value_or(plan.seconds);
-    GN_ASSIGN_OR_RETURN(const bool has_sent_each, WarmUp(target, first, kWarmupRounds));
-    if (!has_sent_each) {
-      notes_.insert(Str("The warm-up had no time for all ", target.requests,
-                        " requests, so the figures may include the first step of a shape."));
-    }
+Status LoadBench::WarmUpOnce(const LoadTarget& target, LoadPlan plan) {
+  if (std::exchange(is_warm_, true) || plan.warmup) return OkStatus();
+  plan.seconds = warmup_seconds_.value_or(plan.seconds);
+  GN_ASSIGN_OR_RETURN(const bool has_sent_each, WarmUp(target, plan, kWarmupRounds));
+  if (!has_sent_each) {
+    notes_.insert(Str("The warm-up had no time for all ", target.requests,
+                      " requests, so the figures may include the first step of a shape."));
   }
-  return RunLoad(target, plan);
+  return OkStatus();
+}
+
+void LoadBench::StartQueue(const ServingSettings& settings, StepFunction step) {
+  // A queue remembers which shapes it can batch.
+  if (service_ && service_->settings == settings) return;
+  RequestQueue queue({.concurrency = settings.concurrency, .batching = settings.batching});
+  const QueuedStep queued =
+      settings.concurrency > 0 ? queue.Add(*item_, std::move(step)) : QueuedStep{std::move(step)};
+  if (!queued.why_unbatched.empty())
+    notes_.insert(Str("No requests are batched, since ", queued.why_unbatched, "."));
+  service_ =
+      Service{settings, std::move(queue), TargetOf(queued.run), queued.why_unbatched.empty()};
 }
 
 StatusOr<LoadRow> LoadBench::Run(const ServingSettings& given, const Load& load, double seconds) {
-  LoadRow row{.settings = WithDefaults(given)};
-  const ServingSettings& settings = row.settings;
+  const ServingSettings settings = WithDefaults(given);
   const LoadPlan plan = PlanOf(settings, load, seconds);
-  if (server_) {
-    GN_ASSIGN_OR_RETURN(row.result, WarmUpAndRun(*server_, plan));
-    return row;
+  if (item_) {
+    GN_RETURN_IF_ERROR(StartCluster(settings));
+    GN_ASSIGN_OR_RETURN(StepFunction step,
+                        ShareStep(settings, load.rate > 0 ? plan.max_in_flight : load.clients));
+    StartQueue(settings, std::move(step));
   }
-  GN_RETURN_IF_ERROR(StartCluster(settings));
-  GN_ASSIGN_OR_RETURN(StepFunction step,
-                      ShareStep(settings, load.rate > 0 ? plan.max_in_flight : load.clients));
-  RequestQueue queue({.concurrency = settings.concurrency, .batching = settings.batching});
-  if (settings.concurrency > 0) {
-    QueuedStep queued = queue.Add(*item_, std::move(step));
-    step = std::move(queued.run);
-    if (!queued.why_unbatched.empty()) {
-      notes_.insert(Str("No requests are batched, since ", queued.why_unbatched, "."));
-      row.settings.batching.reset();
-    }
+  GN_RETURN_IF_ERROR(WarmUpOnce(service_->target, plan));
+  const RequestQueue::Counts before = service_->queue.counts();
+  LoadRow row{.settings = settings};
+  GN_ASSIGN_OR_RETURN(row.result, RunLoad(service_->target, plan));
+  if (!service_->batches_as_asked) row.settings.batching.reset();
+  if (const RequestQueue::Counts after = service_->queue.counts(); after.steps > before.steps) {
+    row.requests_per_step = static_cast<double>(after.requests - before.requests) /
+                            static_cast<double>(after.steps - before.steps);
   }
-  GN_ASSIGN_OR_RETURN(row.result, WarmUpAndRun(TargetOf(std::move(step)), plan));
-  if (const RequestQueue::Counts counts = queue.counts(); counts.steps > 0)
-    row.requests_per_step =
-        static_cast<double>(counts.requests) / static_cast<double>(counts.steps);
-  if (steps_in_tensorflow_ && !given.batching)
+  if (steps_in_tensorflow_ && !settings.batching)
     pipe_micros_ = steps_in_tensorflow_->least_overhead_micros();
   return row;
 }

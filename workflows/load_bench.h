@@ -51,6 +51,13 @@ class LoadBench {
   std::vector<std::string> Notes() const;
 
  private:
+  struct Service {
+    ServingSettings settings;
+    RequestQueue queue{QueueOptions()};
+    LoadTarget target;
+    bool batches_as_asked = true;
+  };
+
   LoadBench(Setup setup, LoadTestOptions options);
 
   ServingSettings WithDefaults(ServingSettings settings) const;
@@ -58,19 +65,20 @@ class LoadBench {
   Status StartCluster(const ServingSettings& settings);
   StatusOr<StepFunction> ShareStep(const ServingSettings& settings, int callers);
   LoadTarget TargetOf(StepFunction step) const;
-  StatusOr<LoadResult> WarmUpAndRun(const LoadTarget& target, const LoadPlan& plan);
+  void StartQueue(const ServingSettings& settings, StepFunction step);
+  Status WarmUpOnce(const LoadTarget& target, LoadPlan plan);
 
   Setup setup_;
   LoadTestOptions options_;
   ServingSettings given_;
-  const GrapplerItem* item_ = nullptr;
+  const GrapplerItem* item_ = nullptr;  // Null for a server of models.
   std::shared_ptr<const HeldRequests> requests_;
-  std::optional<LoadTarget> server_;
   std::optional<double> warmup_seconds_;
 
   std::shared_ptr<Cluster> cluster_;
   ServingSettings started_with_;
   std::shared_ptr<ConcurrentSteps> steps_in_tensorflow_;
+  std::optional<Service> service_;
   bool is_warm_ = false;
   RuntimeInfo runtime_;
   double pipe_micros_ = 0;

@@ -28,7 +28,8 @@ StatusOr<std::shared_ptr<grpc::ChannelCredentials>> CredentialsOf(const TlsFiles
 
 }  // namespace
 
-StatusOr<MasterChannel> MasterChannel::Open(const std::string& target, const TlsFiles& tls) {
+StatusOr<std::shared_ptr<grpc::Channel>> OpenChannel(const std::string& target,
+                                                     const TlsFiles& tls) {
   GN_ASSIGN_OR_RETURN(const Address address, Address::ParseTarget(target));
   GN_REQUIRE(address.port > 0, "the target '", target, "' needs a port other than 0");
   GN_ASSIGN_OR_RETURN(const auto credentials, CredentialsOf(tls));
@@ -47,11 +48,33 @@ StatusOr<MasterChannel> MasterChannel::Open(const std::string& target, const Tls
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 310'000);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 60'000);
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  // Without the scheme, a host named "unix" would be taken for one.
+  return grpc::CreateCustomChannel("dns:///" + address.ToString(), credentials, arguments);
+}
+
+Status AwaitCall(grpc::CompletionQueue& queue, grpc::ClientContext& context,
+                 const Cancellation& cancellation) {
+  Status stopped;
+  void* tag = nullptr;
+  bool ok = false;
+  const std::chrono::milliseconds poll(Cancellation::kPollMillis);
+  while (queue.AsyncNext(&tag, &ok, std::chrono::system_clock::now() + poll) ==
+         grpc::CompletionQueue::TIMEOUT) {
+    stopped = cancellation.Check();
+    if (!stopped.ok()) context.TryCancel();
+  }
+  return stopped;
+}
+
+Status ErrorOfCall(int code, const std::string& message) {
+  const bool is_known = code > 0 && code <= grpc::StatusCode::UNAUTHENTICATED;
+  return {is_known ? static_cast<absl::StatusCode>(code) : absl::StatusCode::kUnknown, message};
+}
+
+StatusOr<MasterChannel> MasterChannel::Open(const std::string& target, const TlsFiles& tls) {
   MasterChannel channel;
   channel.target_ = target;
-  // Without the scheme, a host named "unix" would be taken for one.
-  channel.channel_ =
-      grpc::CreateCustomChannel("dns:///" + address.ToString(), credentials, arguments);
+  GN_ASSIGN_OR_RETURN(channel.channel_, OpenChannel(target, tls));
   return channel;
 }
 
@@ -70,24 +93,14 @@ Status MasterChannel::Call(const char* method, const Message& request, Message& 
   call->StartCall();
   call->Finish(&response, &status, &status);
 
-  Status stopped;
-  void* tag = nullptr;
-  bool ok = false;
-  const std::chrono::milliseconds poll(Cancellation::kPollMillis);
-  while (queue.AsyncNext(&tag, &ok, std::chrono::system_clock::now() + poll) ==
-         grpc::CompletionQueue::TIMEOUT) {
-    stopped = cancellation.Check();
-    if (!stopped.ok()) context.TryCancel();
-  }
+  const Status stopped = AwaitCall(queue, context, cancellation);
   if (status.ok()) return OkStatus();
   if (!stopped.ok()) return WithContext(stopped, target_, ": ", method);
   return ErrorOf(status.error_code(), status.error_message());
 }
 
 Status MasterChannel::ErrorOf(int code, const std::string& message) const {
-  const bool is_known = code > 0 && code <= grpc::StatusCode::UNAUTHENTICATED;
-  const Status error(is_known ? static_cast<absl::StatusCode>(code) : absl::StatusCode::kUnknown,
-                     message);
+  const Status error = ErrorOfCall(code, message);
   return WithContext(
       error, target_,
       absl::IsUnavailable(error) ? ", or a task of its cluster, is unreachable" : "");

@@ -12,11 +12,22 @@ class Message;
 }
 namespace grpc {
 class Channel;
-}
+class ClientContext;
+class CompletionQueue;
+}  // namespace grpc
 
 namespace grapnel {
 
-// Thread-safe. It connects at its first call, and never through a proxy.
+// To "grpc://HOST:PORT". It connects at its first call, and never through a proxy.
+StatusOr<std::shared_ptr<grpc::Channel>> OpenChannel(const std::string& target,
+                                                     const TlsFiles& tls);
+// Waits for the queue's one call to finish. Gives why it was cancelled, if it was.
+Status AwaitCall(grpc::CompletionQueue& queue, grpc::ClientContext& context,
+                 const Cancellation& cancellation);
+// For a status that a server sent.
+Status ErrorOfCall(int code, const std::string& message);
+
+// Thread-safe.
 class MasterChannel {
  public:
   static StatusOr<MasterChannel> Open(const std::string& target, const TlsFiles& tls);
