@@ -1,5 +1,6 @@
 // Every thread waits on one completion queue. The one that gets a request serves it, after making
 // sure that another still waits, so a call changes threads nowhere and a blocked step holds no one.
+// Threads that are not needed there rest for a while before they end.
 #include "server/transport.h"
 
 #include <google/protobuf/message.h>
@@ -18,6 +19,7 @@
 #include <mutex>
 #include <system_error>
 #include <thread>
+#include <vector>
 
 #include "base/printable.h"
 #include "session/remote/protocol.h"
@@ -29,6 +31,7 @@ using google::protobuf::Message;
 using Serialization = grpc::SerializationTraits<Message>;
 
 constexpr int kMaxWaitingThreads = 4;
+constexpr std::chrono::seconds kRestingTime(2);
 // Errors travel as metadata, of which clients take 8 KiB, and escaping can triple a byte.
 constexpr size_t kMaxErrorBytes = 2500;
 
@@ -60,11 +63,17 @@ class GrpcTransport final : public Transport {
     void (Call::*handle)(bool ok);
   };
 
+  struct RestingThread {
+    std::condition_variable woken;
+    bool is_needed = false;
+  };
+
   void AwaitCall();
   Status Admit();
   void Release();
   Status KeepAThreadWaiting();
   void StartThread();
+  bool Rest(std::unique_lock<std::mutex>& lock);
   void Work(std::list<std::thread>::iterator self);
 
   const ServerLimits limits_;
@@ -83,6 +92,7 @@ class GrpcTransport final : public Transport {
   int calls_ = 0;    // That exist, awaited ones too.
   int running_ = 0;  // That were admitted.
   int waiting_threads_ = 0;
+  std::vector<RestingThread*> resting_;  // The last to come is woken first, so that the others end.
   std::list<std::thread> threads_;
   std::thread retired_;  // The last thread that ended; the next one to end joins it.
 };
@@ -211,6 +221,7 @@ GrpcTransport::~GrpcTransport() {
     {
       const std::lock_guard lock(mutex_);
       closing_ = true;
+      for (RestingThread* thread : resting_) thread->woken.notify_one();
     }
     // A client that is idle does not answer gRPC's farewell.
     server_->Shutdown(std::chrono::system_clock::now() + 200ms);
@@ -260,8 +271,16 @@ void GrpcTransport::Release() {
 
 Status GrpcTransport::KeepAThreadWaiting() {
   const std::lock_guard lock(mutex_);
+  if (waiting_threads_ > 0) return OkStatus();
+  if (!resting_.empty()) {
+    resting_.back()->is_needed = true;
+    resting_.back()->woken.notify_one();
+    resting_.pop_back();
+    ++waiting_threads_;
+    return OkStatus();
+  }
   try {
-    if (waiting_threads_ == 0) StartThread();
+    StartThread();
   } catch (const std::system_error& error) {
     return ResourceExhausted("the server cannot start a thread: ", error.what());
   }
@@ -276,6 +295,15 @@ void GrpcTransport::StartThread() {
   ++waiting_threads_;
 }
 
+// Whether it was woken to wait on the queue, for which it has been counted.
+bool GrpcTransport::Rest(std::unique_lock<std::mutex>& lock) {
+  RestingThread self;
+  resting_.push_back(&self);
+  self.woken.wait_for(lock, kRestingTime, [&] { return self.is_needed || closing_; });
+  if (!self.is_needed) std::erase(resting_, &self);
+  return self.is_needed;
+}
+
 void GrpcTransport::Work(std::list<std::thread>::iterator self) {
   void* tag = nullptr;
   bool ok = false;
@@ -287,8 +315,11 @@ void GrpcTransport::Work(std::list<std::thread>::iterator self) {
     const auto [call, handle] = *static_cast<Event*>(tag);
     (call->*handle)(ok);
     lock.lock();
-    if (waiting_threads_ >= kMaxWaitingThreads) break;
-    ++waiting_threads_;
+    if (waiting_threads_ < kMaxWaitingThreads) {
+      ++waiting_threads_;
+    } else if (!Rest(lock)) {
+      break;
+    }
     lock.unlock();
   }
   if (!lock) lock.lock();

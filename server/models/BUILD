@@ -1,4 +1,4 @@
-load("//tools:build_defs.bzl", "grapnel_library")
+load("//tools:build_defs.bzl", "grapnel_library", "grapnel_test")
 
 grapnel_library(
     name = "served_model",
@@ -20,6 +20,7 @@ grapnel_library(
 )
 
 _VERSIONS = [
+    "asset_copies",
     "example_signatures",
     "loaded_version",
     "served_signature",
@@ -63,5 +64,18 @@ grapnel_library(
     deps = [
         ":prediction_service",
         "//server/rest",
+    ],
+)
+
+grapnel_test(
+    name = "model_server_test",
+    srcs = [
+        "prediction_service_test.cc",
+        "test_support.h",
+        "version_manager_test.cc",
+    ],
+    deps = [
+        ":prediction_service",
+        "//tests:graph_text",
     ],
 )

@@ -1,9 +1,12 @@
 #include "server/models/loaded_version.h"
 
 #include "absl/strings/str_join.h"
+#include "formats/bundle.h"
+#include "formats/meta_graph.h"
 #include "formats/model_files.h"
 #include "formats/tensor_proto.h"
 #include "grappler/item_builder.h"
+#include "server/models/asset_copies.h"
 #include "server/models/example_signatures.h"
 #include "server/models/warm_up.h"
 #include "session/session.h"
@@ -14,7 +17,8 @@ namespace {
 // Nothing that the files do not restore is initialized, so that a model cannot serve random
 // weights.
 StatusOr<std::vector<InitStep>> LoaderStepsOf(const Model& model) {
-  GN_RETURN_IF_ERROR(CheckHasWeights(model));
+  if (!CheckHasWeights(model).ok())
+    return NotFound(IndexPath(kVariablesPrefix), ": is missing, so the model has no weights");
   Status first_error;
   for (const auto& [name, signature] : model.signatures) {
     StatusOr<BuiltItem> built = BuildItem(model, {.signature = name, .generate_values = false});
@@ -37,14 +41,15 @@ class LoadedVersion final : public ServedVersion {
   LoadedVersion(int64_t number, const VersionOptions& options)
       : number_(number), options_(options) {}
 
-  Status Open(Model model, RequestQueue& queue, const Cancellation& cancellation) {
+  Status Open(Model model, RequestQueue& queue) {
+    GN_RETURN_IF_ERROR(assets_.Adopt(model));
     GN_ASSIGN_OR_RETURN(const ShapelessInputs shapeless, AddShapelessInputs(model));
     GN_ASSIGN_OR_RETURN(const std::vector<InitStep> loader_steps, LoaderStepsOf(model));
     SessionSettings settings = options_.session;
     settings.allow_soft_placement = true;
     GN_ASSIGN_OR_RETURN(session_, Session::CreateLocal(model.module, std::move(settings)));
     for (const InitStep& step : loader_steps)
-      GN_RETURN_IF_ERROR(session_->RunInit(step, cancellation, StepLimits::kNone));
+      GN_RETURN_IF_ERROR(session_->RunInit(step, Cancellation(), StepLimits::kNone));
 
     proto::SavedModel stored;
     GN_REQUIRE(stored.ParseFromString(model.passthrough), "its signatures do not parse");
@@ -124,15 +129,18 @@ class LoadedVersion final : public ServedVersion {
   const int64_t number_;
   const VersionOptions options_;
   proto::SignatureDefMap described_;
+  AssetCopies assets_;
   std::unique_ptr<Session> session_;
   ServedSignatures signatures_;  // After the session, so that they go first.
 };
 
 }  // namespace
 
-StatusOr<std::shared_ptr<const ServedVersion>> LoadVersion(
-    const std::string& folder, int64_t number, const VersionOptions& options, RequestQueue& queue,
-    const ServingLog& log, const Cancellation& cancellation) {
+StatusOr<std::shared_ptr<const ServedVersion>> LoadVersion(const VersionToLoad& source,
+                                                           const VersionOptions& options,
+                                                           RequestQueue& queue,
+                                                           const ServingLog& log) {
+  const std::string& folder = source.folder;
   GN_ASSIGN_OR_RETURN(Model model, LoadModel(folder, {.tags = options.tags}));
   GN_REQUIRE(model.format == ModelFormat::kSavedModel, folder, ": is a ", NameOf(model.format),
              ", and only a SavedModel can be served; `optimize` writes one where its `output` is a "
@@ -140,13 +148,17 @@ StatusOr<std::shared_ptr<const ServedVersion>> LoadVersion(
   GN_REQUIRE(!model.signatures.empty(), folder,
              ": has no signature, so nothing can be asked of it");
   const std::string path = model.path;
-  const auto version = std::make_shared<LoadedVersion>(number, options);
+  const auto version = std::make_shared<LoadedVersion>(source.number, options);
   const ServingLog log_of_version = [&](const std::string& line) {
-    log(Str("version ", number, ": ", line));
+    log(Str("version ", source.number, ": ", line));
   };
-  Status status = version->Open(std::move(model), queue, cancellation);
-  if (status.ok())
-    status = WarmUp(path, version->served_signatures(), log_of_version, cancellation);
+  const auto* replaced = dynamic_cast<const LoadedVersion*>(source.replaced);
+  const ServedSignatures none;
+  Status status = version->Open(std::move(model), queue);
+  if (status.ok()) {
+    status = WarmUp(path, version->served_signatures(),
+                    replaced ? replaced->served_signatures() : none, log_of_version);
+  }
   GN_RETURN_IF_ERROR(status.message().find(path) == std::string::npos ? WithContext(status, path)
                                                                       : status);
   for (const auto& [name, signature] : version->served_signatures()) {

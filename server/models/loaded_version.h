@@ -25,10 +25,18 @@ struct VersionOptions {
   int64_t max_message_bytes = int64_t{256} << 20;
 };
 
-// An error says why the version must not serve. The version must not outlive `queue`.
-StatusOr<std::shared_ptr<const ServedVersion>> LoadVersion(
-    const std::string& folder, int64_t number, const VersionOptions& options, RequestQueue& queue,
-    const ServingLog& log, const Cancellation& cancellation);
+struct VersionToLoad {
+  std::string folder;
+  int64_t number;
+  const ServedVersion* replaced;  // The one in service, or null.
+};
+
+// It stops at this thread's interrupt. An error says why the version must not serve. The version
+// must not outlive `queue`.
+StatusOr<std::shared_ptr<const ServedVersion>> LoadVersion(const VersionToLoad& source,
+                                                           const VersionOptions& options,
+                                                           RequestQueue& queue,
+                                                           const ServingLog& log);
 
 // A model's default signature for "", and else `name`.
 const std::string& SignatureOrDefault(const std::string& name);

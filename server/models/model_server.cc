@@ -40,9 +40,9 @@ struct ModelServer::Parts {
     target = listener->address().ToTarget();
 
     if (!options.log) options.log = [](const std::string&) {};
-    const auto load = [this, version = options.version, log = options.log](
-                          const std::string& folder, int64_t number, const Cancellation& deadline) {
-      return LoadVersion(folder, number, version, queue, log, deadline);
+    const auto load = [this, version = options.version,
+                       log = options.log](const VersionToLoad& source) {
+      return LoadVersion(source, version, queue, log);
     };
     GN_ASSIGN_OR_RETURN(versions, VersionManager::Start(options.model, load, options.log));
     metrics.emplace(*versions, [this] { return queue.counts(); });

@@ -43,10 +43,11 @@ bool OutlastsItsStep(const Node& node) {
          !(access && access->container == ContainerAccess::kList);
 }
 
-StatusOr<Tensor> ZerosOf(DType dtype, const PartialShape& shape) {
-  Shape dims = shape.dims();
-  for (int64_t& dim : dims) dim = IsKnown(dim) ? dim : 1;
-  return Tensor::Zeros(dtype, dims);
+// With `size` for each dimension that is open. A vector where the rank is.
+Shape ShapeWith(int64_t size, const PartialShape& shape) {
+  Shape dims = shape.has_rank() ? shape.dims() : Dims{kUnknownDim};
+  for (int64_t& dim : dims) dim = IsKnown(dim) ? dim : size;
+  return dims;
 }
 
 const Tensor* FindFeed(const Graph& graph, const Feeds& feeds, Value value) {
@@ -99,7 +100,7 @@ StatusOr<std::unique_ptr<ServedSignature>> ServedSignature::Create(
 
   Variant whole{std::vector<int>(ends.size())};
   std::iota(whole.outputs.begin(), whole.outputs.end(), 0);
-  served->whole_ = served->MakeStep(whole, /*optimize=*/true);
+  served->whole_ = served->MakeStep(whole, /*is_kept=*/true);
   return served;
 }
 
@@ -127,7 +128,8 @@ Status ServedSignature::FindFeeds(const Model& model, const std::string& name,
         examples_.emplace_back(),
         example && example->valid()
             ? StatusOr<Tensor>(*example)
-            : ZerosOf(added.dtype, added.shape.has_rank() ? added.shape : input.shape));
+            : Tensor::Zeros(added.dtype,
+                            ShapeWith(1, added.shape.has_rank() ? added.shape : input.shape)));
   }
   for (const Feed& feed : generated) {
     if (fed.contains(feed.name) || !IsAsset(model, feed.name)) continue;
@@ -178,7 +180,7 @@ StatusOr<ServedSignature::Request> ServedSignature::Read(
 }
 
 std::shared_ptr<const ServedSignature::Step> ServedSignature::MakeStep(const Variant& variant,
-                                                                       bool optimize) const {
+                                                                       bool is_kept) const {
   GrapplerItem item(*session_.module());
   for (size_t i = 0; i < inputs_.size(); ++i) {
     item.feeds.push_back(
@@ -186,13 +188,13 @@ std::shared_ptr<const ServedSignature::Step> ServedSignature::MakeStep(const Var
   }
   item.feeds.insert(item.feeds.end(), assets_.begin(), assets_.end());
   for (const int index : variant.outputs) item.fetches.push_back(signature_.outputs[index].name);
-  const std::shared_ptr<SessionCallable> callable =
-      session_.MakeCallable(NamesOf(item.feeds), item.fetches, optimize, StepLimits::kNone);
+  const std::shared_ptr<SessionCallable> callable = session_.MakeCallable(
+      NamesOf(item.feeds), item.fetches, /*optimize=*/is_kept, StepLimits::kNone);
   const auto run = [callable](absl::Span<const Tensor> feeds, std::vector<Tensor>& outputs,
                               const Cancellation& cancellation) {
     return callable->Run(feeds, outputs, cancellation);
   };
-  return std::make_shared<Step>(Step{variant, callable, queue_.Add(item, run)});
+  return std::shared_ptr<const Step>(new Step{variant, is_kept, callable, queue_.Add(item, run)});
 }
 
 std::shared_ptr<const ServedSignature::Step> ServedSignature::StepFor(
@@ -202,10 +204,10 @@ std::shared_ptr<const ServedSignature::Step> ServedSignature::StepFor(
   if (const auto found = variants_.find(variant); found != variants_.end()) return found->second;
   const Variant unfiltered{whole_->variant.outputs, variant.is_shapeless};
   if (variants_.size() < kMaxFilteredSteps || variant == unfiltered)
-    return variants_[variant] = MakeStep(variant, /*optimize=*/true);
+    return variants_[variant] = MakeStep(variant, /*is_kept=*/true);
   lock.unlock();
   // The other outputs would have effects that the client did not ask for.
-  return changes_state_ ? MakeStep(variant, /*optimize=*/false) : StepFor(unfiltered);
+  return changes_state_ ? MakeStep(variant, /*is_kept=*/false) : StepFor(unfiltered);
 }
 
 StatusOr<KeyedTensors> ServedSignature::Run(const KeyedTensors& inputs,
@@ -213,6 +215,9 @@ StatusOr<KeyedTensors> ServedSignature::Run(const KeyedTensors& inputs,
                                             const Cancellation& cancellation) const {
   GN_ASSIGN_OR_RETURN(const Request request, Read(inputs, output_filter));
   const std::shared_ptr<const Step> step = StepFor(request.variant);
+  // Whatever this request's deadline, or clients with short ones would never see it compiled.
+  if (step != whole_ && step->is_kept)
+    std::call_once(step->compiled, [&] { Compile(*step, request.feeds).IgnoreError(); });
   std::vector<Tensor> values;
   const Status status = step->queued.run(request.feeds, values, cancellation);
   GN_RETURN_IF_ERROR(request.variant.is_shapeless && absl::IsInvalidArgument(status)
@@ -227,38 +232,33 @@ StatusOr<KeyedTensors> ServedSignature::Run(const KeyedTensors& inputs,
   return outputs;
 }
 
-Status ServedSignature::WarmUpStep(const Step& step, absl::Span<const Tensor> feeds,
-                                   const Cancellation& cancellation) const {
-  const InterruptScope stops_the_passes(&cancellation);
-  std::vector<Tensor> outputs;
-  return changes_state_ ? step.callable->Prepare(feeds)
-                        : step.callable->Run(feeds, outputs, cancellation);
+KeyedTensors ServedSignature::GeneratedInputs() const {
+  KeyedTensors inputs;
+  for (size_t i = 0; i < inputs_.size(); ++i) inputs[signature_.inputs[i].key] = examples_[i];
+  return inputs;
 }
 
-Status ServedSignature::WarmUp(const KeyedTensors& inputs, const Cancellation& cancellation) const {
-  GN_ASSIGN_OR_RETURN(const Request request, Read(inputs, {}));
-  return WarmUpStep(*StepFor(request.variant), request.feeds, cancellation);
-}
-
-Status ServedSignature::WarmUpOnGeneratedInputs(const Cancellation& cancellation) const {
-  return WarmUpStep(*whole_, examples_, cancellation);
-}
-
-// The engine compiles it at the second set of shapes that it sees. The first may be any.
-Status ServedSignature::CompileGeneralPlan(const Cancellation& cancellation) const {
-  const InterruptScope stops_the_passes(&cancellation);
-  std::vector<Tensor> feeds = examples_;
-  for (int round = 0; round < 2; ++round) {
-    for (size_t i = 0; i < inputs_.size(); ++i) {
-      Shape shape = feeds[i].shape();
-      if (shape.empty() && !inputs_[i].shape.has_rank()) shape.push_back(0);
-      for (int axis = 0; axis < shape.size(); ++axis)
-        shape[axis] += !IsKnown(inputs_[i].shape.dim(axis));
-      GN_ASSIGN_OR_RETURN(feeds[i], Tensor::Zeros(inputs_[i].dtype, shape));
-    }
-    GN_RETURN_IF_ERROR(whole_->callable->Prepare(feeds));
+// The engine compiles its general plan at the second set of shapes that it sees.
+Status ServedSignature::Compile(const Step& step, std::vector<Tensor> feeds) const {
+  GN_RETURN_IF_ERROR(step.callable->Prepare(feeds));
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    const PartialShape& declared = inputs_[i].shape;
+    if (declared.is_known()) continue;
+    const int64_t size = ShapeWith(1, declared) == feeds[i].shape() ? 2 : 1;
+    GN_ASSIGN_OR_RETURN(feeds[i], Tensor::Zeros(inputs_[i].dtype, ShapeWith(size, declared)));
   }
-  return OkStatus();
+  // A step that has only its first plan still serves.
+  step.callable->Prepare(feeds).IgnoreError();
+  return CheckInterrupt();
+}
+
+Status ServedSignature::WarmUp(const KeyedTensors& inputs, double step_seconds) const {
+  GN_ASSIGN_OR_RETURN(const Request request, Read(inputs, {}));
+  const std::shared_ptr<const Step> step = StepFor(request.variant);
+  GN_RETURN_IF_ERROR(Compile(*step, request.feeds));
+  std::vector<Tensor> outputs;
+  return changes_state_ ? OkStatus()
+                        : step->callable->Run(request.feeds, outputs, Cancellation(step_seconds));
 }
 
 }  // namespace grapnel

@@ -43,11 +43,10 @@ class ServedSignature {
                              const std::vector<std::string>& output_filter,
                              const Cancellation& cancellation) const;
 
-  // These go past the queue, and only compile a step that changes state.
-  Status WarmUp(const KeyedTensors& inputs, const Cancellation& cancellation) const;
-  Status WarmUpOnGeneratedInputs(const Cancellation& cancellation) const;
-  // Compiles the plan that takes every shape, where the inputs leave any open.
-  Status CompileGeneralPlan(const Cancellation& cancellation) const;
+  KeyedTensors GeneratedInputs() const;
+  // Compiles for these inputs, and for any other shapes, within this thread's interrupt. Then runs
+  // the step, past the queue, unless it changes state.
+  Status WarmUp(const KeyedTensors& inputs, double step_seconds) const;
 
  private:
   struct Input {
@@ -69,8 +68,10 @@ class ServedSignature {
   };
   struct Step {
     Variant variant;
+    bool is_kept;
     std::shared_ptr<SessionCallable> callable;
     QueuedStep queued;
+    mutable std::once_flag compiled;
   };
 
   ServedSignature(Signature signature, KeyedTensors defaults, Session& session, RequestQueue& queue)
@@ -82,11 +83,10 @@ class ServedSignature {
   Status FindFeeds(const Model& model, const std::string& name, const ShapelessInputs& shapeless);
   StatusOr<Request> Read(const KeyedTensors& inputs,
                          const std::vector<std::string>& output_filter) const;
-  std::shared_ptr<const Step> MakeStep(const Variant& variant, bool optimize) const;
+  std::shared_ptr<const Step> MakeStep(const Variant& variant, bool is_kept) const;
   // It may compute more outputs than are asked for.
   std::shared_ptr<const Step> StepFor(const Variant& variant) const;
-  Status WarmUpStep(const Step& step, absl::Span<const Tensor> feeds,
-                    const Cancellation& cancellation) const;
+  Status Compile(const Step& step, std::vector<Tensor> feeds) const;
 
   const Signature signature_;
   const KeyedTensors defaults_;

@@ -83,7 +83,7 @@ Status VersionManager::LoadAndSwap(int64_t number, const std::string& folder,
     const TruncationGuard guard;
     const Cancellation deadline(policy_.load_seconds, &stopping_);
     const InterruptScope interrupt(&deadline);
-    GN_ASSIGN_OR_RETURN(loaded, load_(folder, number, deadline));
+    GN_ASSIGN_OR_RETURN(loaded, load_({folder, number, serving_.get()}));
     return OkStatus();
   });
   if (StampOf(folder) != stamp)

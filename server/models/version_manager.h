@@ -15,8 +15,9 @@ namespace grapnel {
 
 class VersionManager final : public ServedModel {
  public:
-  using Loader = std::function<StatusOr<std::shared_ptr<const ServedVersion>>(
-      const std::string& folder, int64_t number, const Cancellation&)>;
+  // Its thread's interrupt fires at the policy's limit, and when polling stops.
+  using Loader =
+      std::function<StatusOr<std::shared_ptr<const ServedVersion>>(const VersionToLoad&)>;
 
   // Returns once a version serves. Where none loads, the error is the highest one's.
   static StatusOr<std::unique_ptr<VersionManager>> Start(VersionPolicy policy, Loader load,
