@@ -32,6 +32,8 @@ constexpr std::chrono::milliseconds kSpinningTime(5);
 constexpr double kLeastMicros = 1e-3;
 constexpr int64_t kFewestRequests = 4;  // That are timed, however slow the model.
 
+using TimesOfSides = std::array<std::vector<double>, 2>;
+
 // Two recorders of one graph then draw alike. Seeds that are set stay.
 StatusOr<Recorder> SeededRecorder(const ClusterFactory& factory, const Variant& side) {
   GrapplerItem item = side.item;
@@ -197,7 +199,7 @@ class AbTest {
       steps *= static_cast<int64_t>(std::clamp(passes, 1.0, 20.0));
       turn_steps = TurnSteps(request_pair_micros_);
     }
-    std::array<std::map<int64_t, std::vector<double>>, 2> by_request;
+    std::map<int64_t, TimesOfSides> by_request;
     for (int64_t turn = 0; turn * turn_steps < steps; ++turn) {
       const int64_t first = std::ssize(times_[0]);
       const int64_t count = std::min(turn_steps, steps - turn * turn_steps);
@@ -208,15 +210,42 @@ class AbTest {
             TimeRequests(*clusters_[side], items_[side], samples_[side], first, count));
         for (int64_t i = 0; i < count; ++i) {
           times_[side].push_back(std::max(micros[i], kLeastMicros));
-          by_request[side][(first + i) % size].push_back(times_[side].back());
+          by_request[(first + i) % size][side].push_back(times_[side].back());
         }
       }
     }
+    if (!IsPredicting(*clusters_[0])) GN_RETURN_IF_ERROR(RetimeOutliers(by_request));
     std::array<double, 2> totals = {};
-    for (const int side : {0, 1}) {
-      for (const auto& [position, micros] : by_request[side]) totals[side] += Median(micros);
+    for (const auto& [position, times] : by_request) {
+      for (const int side : {0, 1}) totals[side] += Median(times[side]);
     }
     return std::log(totals[0] / totals[1]);
+  }
+
+  // One stall would decide a total, as where a server compiles a plan within a step. A request that
+  // stands out, and has too few steps for a median, gets more. A real difference shows again.
+  Status RetimeOutliers(std::map<int64_t, TimesOfSides>& by_request) {
+    constexpr int64_t kEnoughSteps = 3;
+    constexpr double kOutlyingFactor = 2;
+    const auto log_ratio = [](const TimesOfSides& times) {
+      return std::log(Median(times[0]) / Median(times[1]));
+    };
+    std::vector<double> log_ratios;
+    for (const auto& [position, times] : by_request) log_ratios.push_back(log_ratio(times));
+    const double usual = Median(std::move(log_ratios));
+    for (auto& [position, times] : by_request) {
+      if (std::abs(log_ratio(times) - usual) < std::log(kOutlyingFactor)) continue;
+      while (std::ssize(times[0]) < kEnoughSteps) {
+        for (const int side : SidesOf(std::ssize(times[0]))) {
+          LetOtherSideSleep();
+          GN_ASSIGN_OR_RETURN(
+              const std::vector<double> micros,
+              TimeRequests(*clusters_[side], items_[side], samples_[side], position, 1));
+          times[side].push_back(std::max(micros[0], kLeastMicros));
+        }
+      }
+    }
+    return OkStatus();
   }
 
   StatusOr<double> TimeOnFeeds() {
@@ -251,7 +280,7 @@ class AbTest {
   std::array<GrapplerItem, 2> items_;
   std::array<PassSettings, 2> passes_;
   std::array<std::vector<std::string>, 2> generated_feeds_;
-  std::array<std::vector<double>, 2> times_;
+  TimesOfSides times_;
   std::vector<double> log_ratios_;  // One for each round.
   std::array<std::unique_ptr<Cluster>, 2> clusters_;
   double pair_micros_ = 0;  // A step of each.

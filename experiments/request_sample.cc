@@ -169,7 +169,7 @@ StatusOr<double> ProbeStepMicros(Cluster& cluster, const GrapplerItem& item,
                                  const RequestSample& sample) {
   GN_ASSIGN_OR_RETURN(const std::vector<double> micros,
                       TimeRequests(cluster, item, sample.Thinned(1), 0, 2));
-  return std::max(micros.back(), 1.0);
+  return std::max(std::ranges::min(micros), 1.0);
 }
 
 Status WarmUpShapes(Cluster& cluster, const GrapplerItem& item, const RequestSample& sample,

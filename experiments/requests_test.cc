@@ -51,13 +51,17 @@ class Echo final : public Cluster {
     log_.push_back(input_.size());
     if (metadata) peak_memory_["cpu"] = input_.byte_size();
     GN_REQUIRE(input_.size() != 13, "unlucky");
-    return StepResult{fixed_ + static_cast<double>(input_.size()), {input_}};
+    const double stall = ++steps_ == stalling_step ? 1e7 : 0;
+    return StepResult{fixed_ + static_cast<double>(input_.size()) + stall, {input_}};
   }
   StatusOr<std::vector<Tensor>> Fetch(const std::vector<std::string>&) override {
     return std::vector<Tensor>();
   }
 
+  int stalling_step = 0;
+
  private:
+  int steps_ = 0;
   const double fixed_;
   Sizes& log_;
   Tensor input_;
@@ -110,6 +114,21 @@ TEST(AbOnRequests, PairsTheRequestsAndComparesTotals) {
   EXPECT_EQ(result.requests->used, 3);
   EXPECT_TRUE(result.outputs.match());
   EXPECT_EQ(result.outputs.accuracy->compared, 3);
+}
+
+TEST(AbOnRequests, OneStallInEachSessionDecidesNothing) {
+  Sizes log;
+  const auto factory = [&log](int stalling_step) -> ClusterFactory {
+    return [&log, stalling_step] {
+      auto cluster = std::make_unique<Echo>(1e5, log);
+      cluster->stalling_step = stalling_step;
+      return cluster;
+    };
+  };
+  const GrapplerItem item = ItemOf({1, 2, 3, 4});
+  // The first timed steps follow 3 on the first request, and 2 on each shape.
+  const AbResult result = Must(RunAbTest(factory(0), {item}, {item, {}, {}, factory(13)}));
+  EXPECT_EQ(result.speedup.estimate, 1);
 }
 
 TEST(CompareOnRequests, SaysHowFewItHadTimeFor) {

@@ -106,6 +106,14 @@ TEST(Requests, OtherInputsHoldForAll) {
       Near(Must(ReadNpy(result.written[1].outputs[0].file)), ParseTensor("float32[2]{30, 40}")));
 }
 
+TEST(Requests, AFailedRunWritesNothing) {
+  const std::string out = TestFolder();
+  const Strings logs = {Log("float32[1]{1}"), Log("float32[1]{2}"), Log("float32[1,1]{3}")};
+  EXPECT_TRUE(FailsWith(workflows::Run({Negation(", shape=[?]", logs), out}).status(),
+                        StatusCode::kInvalidArgument, "r, record 3: input 'x'"));
+  EXPECT_EQ(Must(ListFolder(out)), Strings());
+}
+
 TEST(Requests, AbNamesTheWorst) {
   Strings logs(40, Log("float32[1,2]{1, 2}"));
   logs[9] = Log("float32[2,2]{1, 2, 3, -1}");

@@ -3,32 +3,19 @@
 #include <algorithm>
 #include <set>
 
-#include "absl/strings/ascii.h"
 #include "clusters/remote_cluster.h"
 #include "clusters/tensorflow/saved_model_cluster.h"
 #include "costs/cost_graph_file.h"
 #include "costs/timeline.h"
-#include "formats/files.h"
-#include "formats/npy.h"
-#include "formats/output_files.h"
 #include "grappler/request_set.h"
 #include "workflows/display/format.h"
 #include "workflows/overwrites.h"
+#include "workflows/run_outputs.h"
 #include "workflows/setup.h"
 #include "workflows/source_of_step.h"
 
 namespace grapnel::workflows {
 namespace {
-
-// A name from a model must not choose a path, nor two outputs share one.
-std::string FileNameFor(const std::string& tensor, std::set<std::string>& taken) {
-  constexpr size_t kLongest = 200;
-  std::string stem = tensor.substr(0, kLongest);
-  for (char& c : stem) c = absl::ascii_isalnum(c) ? c : '_';
-  std::string name = stem;
-  for (int i = 2; !taken.insert(absl::AsciiStrToLower(name)).second; ++i) name = Str(stem, "-", i);
-  return name + ".npy";
-}
 
 // What was assumed may be why a node refuses its inputs, and then an option is the cure.
 Status WithAssumptions(const Status& status, const BuiltItem& built) {
@@ -55,38 +42,20 @@ std::vector<RunOutput> OutputsOf(const StepResult& step, const BuiltItem& built)
   return outputs;
 }
 
-Status WriteOutputs(const std::string& folder, const InputFiles& inputs,
-                    std::vector<RunOutput>& outputs) {
-  std::set<std::string> taken;
-  std::vector<OutputFile> files;
-  std::vector<std::string> paths;
-  for (RunOutput& output : outputs) {
-    if (IsObject(output.value.dtype())) continue;
-    files.push_back({FileNameFor(output.name, taken),
-                     [&output](const std::string& path) { return WriteNpy(path, output.value); }});
-    paths.push_back(JoinPath(folder, files.back().name));
-    output.file = AbsolutePath(paths.back());
-  }
-  if (files.empty()) return MakeFolders(folder);
-  GN_RETURN_IF_ERROR(inputs.CheckSparedBy(paths));
-  return WriteFilesTogether(folder, files);
-}
-
-Status WriteRequest(const RequestSet& requests, int64_t index, std::vector<RunOutput> outputs,
-                    const InputFiles& inputs, RunResult& result) {
+Status AddFilesOf(const RequestSet& requests, int64_t index, std::vector<RunOutput> outputs,
+                  RunOutputFiles& files, RunResult& result) {
   if (result.out.empty() || requests.size() == 1) return OkStatus();
-  GN_RETURN_IF_ERROR(WriteOutputs(JoinPath(result.out, Str(index + 1)), inputs, outputs));
-  for (RunOutput& output : outputs) output.value.Reset();
+  GN_RETURN_IF_ERROR(files.AddWithin(Str(index + 1), outputs));
   result.written.push_back({requests.Name(index), std::move(outputs)});
   return OkStatus();
 }
 
 // After the first, whose outputs the result has. One request at a time is in memory.
 Status RunOtherRequests(const Setup& setup, Cluster& cluster, const BuiltItem& built,
-                        const InputFiles& inputs, RunResult& result) {
+                        RunOutputFiles& files, RunResult& result) {
   const GrapplerItem& item = built.item;
   const RequestSet& requests = *item.requests;
-  GN_RETURN_IF_ERROR(WriteRequest(requests, 0, result.outputs, inputs, result));
+  GN_RETURN_IF_ERROR(AddFilesOf(requests, 0, result.outputs, files, result));
   std::set<std::string> shapes = {ShapesKey(item.feeds)};
   for (int64_t index = 1; index < requests.size(); ++index) {
     setup.scenario().progress(Str("request ", index + 1, " of ", requests.size()));
@@ -96,7 +65,7 @@ Status RunOtherRequests(const Setup& setup, Cluster& cluster, const BuiltItem& b
     const StatusOr<StepResult> step = fed.ok() ? cluster.Step(nullptr) : fed;
     GN_RETURN_IF_ERROR(WithRequestName(step.status(), item, index));
     result.micros += step->micros;
-    GN_RETURN_IF_ERROR(WriteRequest(requests, index, OutputsOf(*step, built), inputs, result));
+    GN_RETURN_IF_ERROR(AddFilesOf(requests, index, OutputsOf(*step, built), files, result));
   }
   result.requests = {requests.size(), requests.size(), std::ssize(shapes)};
   return OkStatus();
@@ -125,9 +94,12 @@ StatusOr<RunResult> Run(const RunRequest& request) {
                    .out = request.out,
                    .runtime = cluster->runtime()};
   NoteWhatRuns(*cluster, result.assumptions);
+  RunOutputFiles files(request.out);
   if (subject.built.item.requests)
-    GN_RETURN_IF_ERROR(RunOtherRequests(setup, *cluster, subject.built, inputs, result));
-  if (!request.out.empty()) GN_RETURN_IF_ERROR(WriteOutputs(request.out, inputs, result.outputs));
+    GN_RETURN_IF_ERROR(RunOtherRequests(setup, *cluster, subject.built, files, result));
+  if (request.out.empty()) return result;
+  files.Add(result.outputs);
+  GN_RETURN_IF_ERROR(files.Write(inputs));
   return result;
 }
 
