@@ -91,7 +91,7 @@ StatusOr<std::unique_ptr<Listener>> Listener::Bind(Address address) {
 
 Listener::~Listener() { Stop(); }
 
-Status Listener::Start(int max_connections, std::function<void(int)> adopt) {
+Status Listener::Start(std::optional<int> max_connections, std::function<void(int)> adopt) {
   if (listen(socket_, SOMAXCONN) != 0) return CannotListen(address_, LastError());
   thread_ = std::thread(
       [this, max_connections, adopt = std::move(adopt)] { AcceptAll(max_connections, adopt); });
@@ -105,7 +105,8 @@ void Listener::Stop() {
   close(std::exchange(socket_, -1));
 }
 
-void Listener::AcceptAll(int max_connections, const std::function<void(int)>& adopt) {
+void Listener::AcceptAll(std::optional<int> max_connections,
+                         const std::function<void(int)>& adopt) {
   while (true) {
     sockaddr_storage peer{};
     socklen_t size = sizeof(peer);
@@ -115,7 +116,8 @@ void Listener::AcceptAll(int max_connections, const std::function<void(int)>& ad
       if (errno == EINVAL) return;
       // Out of descriptors or memory, most likely, which passes.
       std::this_thread::sleep_for(std::chrono::milliseconds(20));
-    } else if (Admit(PeerKey(AddressOf(peer, size)), client, max_connections)) {
+    } else if (!max_connections ||
+               Admit(PeerKey(AddressOf(peer, size)), client, *max_connections)) {
       SetOption(client, IPPROTO_TCP, TCP_NODELAY, 1);
       ProbeWhenIdle(client);
       adopt(client);

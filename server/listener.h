@@ -8,6 +8,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <thread>
 
@@ -32,8 +33,9 @@ class Listener {
 
   // With the port that was bound.
   const Address& address() const { return address_; }
-  // `adopt` takes over each new socket. A client beyond `max_connections` is hung up on.
-  Status Start(int max_connections, std::function<void(int descriptor)> adopt);
+  // `adopt` takes over each new socket. A client beyond `max_connections` is hung up on. Without
+  // that limit, no record is kept of connections, and Find knows none.
+  Status Start(std::optional<int> max_connections, std::function<void(int descriptor)> adopt);
   // Frees the port. Accepted connections stay.
   void Stop();
 
@@ -43,7 +45,7 @@ class Listener {
  private:
   Listener(int socket, Address address) : socket_(socket), address_(std::move(address)) {}
 
-  void AcceptAll(int max_connections, const std::function<void(int)>& adopt);
+  void AcceptAll(std::optional<int> max_connections, const std::function<void(int)>& adopt);
   bool Admit(const std::string& peer, int descriptor, int max_connections);
 
   int socket_;

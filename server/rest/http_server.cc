@@ -1,6 +1,5 @@
 #include "server/rest/http_server.h"
 
-#include <climits>
 #include <new>
 
 #include "absl/cleanup/cleanup.h"
@@ -130,7 +129,7 @@ StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const RestOptions& optio
   GN_ASSIGN_OR_RETURN(server->listener_, Listener::Bind(options.address));
   // The table has its own way with too many connections.
   GN_RETURN_IF_ERROR(server->listener_->Start(
-      INT_MAX, [&table = server->connections_](int descriptor) { table.Adopt(descriptor); }));
+      std::nullopt, [&table = server->connections_](int descriptor) { table.Adopt(descriptor); }));
   return server;
 }
 

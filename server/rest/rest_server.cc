@@ -81,8 +81,7 @@ class ModelRestServer final : public RestServer {
     }
     GN_ASSIGN_OR_RETURN(std::string body, request.ReadBody());
     start_nanos = NowNanos();
-    return Infer(route, std::move(body),
-                 Cancellation(options_.timeout_seconds, &request.connection().cancellation()));
+    return Infer(route, std::move(body), request.connection().cancellation());
   } catch (const std::bad_alloc&) {
     return ResourceExhausted("the server is out of memory");
   }

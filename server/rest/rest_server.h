@@ -20,8 +20,6 @@ struct RestOptions {
   ServerLimits limits;
   // With `authority` set, clients must show a certificate that it signed.
   TlsFiles tls;
-  // Unless 0, what a request gets once it has been read, waiting included.
-  double timeout_seconds = 0;
   // A connection that sends no request for this long is closed. Load balancers want it to be longer
   // than their own, which is up to ten minutes.
   double keep_alive_seconds = 900;

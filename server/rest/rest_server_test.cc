@@ -1,6 +1,7 @@
 #include "server/rest/rest_server.h"
 
 #include <future>
+#include <list>
 
 #include "absl/strings/strip.h"
 #include "gmock/gmock.h"
@@ -357,13 +358,10 @@ TEST_F(RestServerTest, AnswersHealthChecksUnderOverload) {
   EXPECT_EQ(model_.version->held, 0);
 }
 
-TEST_F(RestServerTest, TimesOutOnEitherSide) {
+TEST_F(RestServerTest, AClientGoesOnAfterItsTimeout) {
   EXPECT_TRUE(FailsWith(client_->Post(kPredict, kHeld, Cancellation(0.05)).status(),
                         kDeadlineExceeded, "timed out"));
   EXPECT_EQ(Post(R"({"inputs": 1})"), R"(200 {"outputs":1.0})");
-  options_.timeout_seconds = 0.05;
-  Restart();
-  EXPECT_THAT(Post(kHeld), StartsWith("504"));
 }
 
 TEST_F(RestServerTest, IsReadyOnlyWithAVersion) {

@@ -27,7 +27,7 @@ class MessageParser final : public http::basic_parser<kIsRequest> {
  public:
   MessageParser() {
     this->header_limit(HttpReader::kMaxHeadBytes);
-    this->body_limit(boost::none);
+    this->body_limit(UINT64_MAX);  // ReadBody has its own.
   }
 
   HttpHead head;

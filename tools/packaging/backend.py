@@ -11,7 +11,6 @@ import tempfile
 from pathlib import Path
 
 from contents import (
-    HEADER_ONLY_PACKAGES,
     LIBRARY,
     PLUGIN,
     PROGRAM,
@@ -20,6 +19,7 @@ from contents import (
     VERSION,
     copy_binaries,
     copyright_of,
+    header_only_packages,
     output_of,
 )
 
@@ -57,7 +57,7 @@ def copy_licenses(library: Path, folder: Path) -> None:
     """Copy the copyright file of each Debian package that `library` loads, or has compiled in."""
     patterns = [f"*/{name}" for name in re.findall(r"(\S+) => ", output_of("ldd", library))]
     loaded = re.findall(r"^([\w.+-]+)(?::\w+)?: ", output_of("dpkg-query", "--search", *patterns), re.MULTILINE)
-    for package in {*loaded, *HEADER_ONLY_PACKAGES}:
+    for package in {*loaded, *header_only_packages()}:
         shutil.copy(copyright_of(package), folder / package)
 
 

@@ -14,19 +14,16 @@ VERSION = re.findall(r'#define GRAPNEL_VERSION "(.*)"', HEADER.read_text())[0]
 PROGRAM = "grapnel"
 LIBRARY = "libgrapnel.so"
 PLUGIN = "libgrapnel_cuda.so"
-# The Debian packages whose code is compiled in, so that no shared library shows them.
-HEADER_ONLY_PACKAGES = (
-    "libboost1.81-dev",
-    "libcli11-dev",
-    "libeigen3-dev",
-    "libkissfft-dev",
-    "nlohmann-json3-dev",
-    "rapidjson-dev",
-)
 
 
 def output_of(*command: str | Path, cwd: Path | None = None) -> str:
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, cwd=cwd).stdout
+
+
+def header_only_packages() -> list[str]:
+    """The Debian packages whose code is compiled in, so that no shared library shows them."""
+    boost = output_of("dpkg-query", "--search", "/usr/include/boost/beast.hpp").split(":")[0]
+    return [boost, "libcli11-dev", "libeigen3-dev", "libkissfft-dev", "nlohmann-json3-dev", "rapidjson-dev"]
 
 
 def copyright_of(package: str) -> Path:

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from contents import (
     HEADER,
-    HEADER_ONLY_PACKAGES,
     LIBRARY,
     PLUGIN,
     PROJECT,
@@ -14,6 +13,7 @@ from contents import (
     VERSION,
     copy_binaries,
     copyright_of,
+    header_only_packages,
     output_of,
 )
 
@@ -57,7 +57,7 @@ def make_deb(bazel_bin: Path, destination: Path) -> Path:
             "usr/share/doc/grapnel/copyright": (ROOT / "LICENSE").read_text(),
             **{
                 f"usr/share/doc/grapnel/licenses/{name}": copyright_of(name).read_text()
-                for name in HEADER_ONLY_PACKAGES
+                for name in header_only_packages()
             },
             "usr/share/doc/grapnel/examples/example.c": HEADER.with_name("example.c").read_text(),
         }
