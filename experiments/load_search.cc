@@ -72,6 +72,13 @@ class Search {
     int most_met = 0, fewest_missed = 0;
     double best = 0;
     int clients = std::min(candidate.first_clients, kMostClients);
+    // Once it has met the budget, it leaves the later candidates their shares of the time.
+    const double start = options_.seconds_spent();
+    const double share = (options_.budget_seconds * kTrialsShare - start) /
+                         static_cast<double>(options_.candidates.size() - index);
+    const auto has_time = [&] {
+      return HasTime() && (most_met == 0 || options_.seconds_spent() - start < share);
+    };
     do {
       GN_ASSIGN_OR_RETURN(const double throughput,
                           Try(index, {.clients = clients}, trial_seconds_));
@@ -81,7 +88,7 @@ class Search {
       clients = fewest_missed == 0 ? 2 * clients : (most_met + fewest_missed) / 2;
       // Within an eighth is near enough.
     } while (clients > most_met + most_met / 8 && clients >= candidate.least_clients &&
-             clients <= kMostClients && HasTime());
+             clients <= kMostClients && has_time());
     return OkStatus();
   }
 

@@ -130,12 +130,14 @@ class ServerLoadTest(cli_test.CommandTest):
         super().setUp()
         shape = "tensor_shape { dim { size: -1 } dim { size: 2 } }"
         check = node("y", "CheckNumerics", "x", attrs=cli_test.FLOAT + 'attr { key: "message" value { s: "bad" } }')
+        unread = INPUT.replace('"x"', '"unread"')
         self.saved = self.folder / "saved"
         self.saved.mkdir()
         (self.saved / "saved_model.pbtxt").write_text(
-            f"""meta_graphs {{ meta_info_def {{ tags: "serve" }} graph_def {{ {INPUT} {check} }}
+            f"""meta_graphs {{ meta_info_def {{ tags: "serve" }} graph_def {{ {INPUT} {check} {unread} }}
               signature_def {{ key: "serving_default" value {{ method_name: "tensorflow/serving/predict"
                 inputs {{ key: "pixels:0" value {{ name: "x:0" dtype: DT_FLOAT {shape} }} }}
+                inputs {{ key: "unread" value {{ name: "unread:0" dtype: DT_FLOAT {shape} }} }}
                 outputs {{ key: "score" value {{ name: "y:0" dtype: DT_FLOAT {shape} }} }} }} }} }}"""
         )
         ready = self.serve(self.saved, "--name", "m", "--rest", "127.0.0.1:0")
@@ -161,6 +163,7 @@ class ServerLoadTest(cli_test.CommandTest):
         for name, value in [("a", 1), ("b", float("nan")), ("c", 2)]:
             with zipfile.ZipFile(data / f"{name}.npz", "w") as file:
                 file.write(self.npy((1, 2), value, 0), "pixels:0.npy")
+                file.write(self.npy((1, 2), 0, 0), "unread.npy")
         for where in ([self.saved], *(["--target", target, "--name", "m"] for target in (self.grpc, self.rest))):
             with self.subTest(where):
                 answer = self.answer("load", *where, "--data", data, "--steps", 30)

@@ -61,7 +61,8 @@ proto::DeviceProperties MainDevice(const Cluster& cluster) {
   return cluster.GetDevices().begin()->second;
 }
 
-std::vector<StepInput> InputsOf(const Subject& subject, const StepOptions& step) {
+std::vector<StepInput> InputsOf(const Subject& subject, const Feeds& feeds,
+                                const StepOptions& step) {
   const Graph& graph = subject.built.item.module.graph;
   const auto node_of = [](const std::string& name) { return TensorName::Parse(name).node; };
   std::map<absl::string_view, std::string> keys;
@@ -74,7 +75,7 @@ std::vector<StepInput> InputsOf(const Subject& subject, const StepOptions& step)
       step.batch > 0 || !step.shapes.empty() || !step.inputs.empty() || !step.input_files.empty();
   const std::vector<std::string>& generated = subject.built.generated_feeds;
   std::vector<StepInput> inputs;
-  for (const Feed& feed : subject.built.item.feeds) {
+  for (const Feed& feed : feeds) {
     const absl::string_view name = node_of(feed.name);
     const Node& node = graph.node(graph.Find(name));
     StepInput& input = inputs.emplace_back(
@@ -122,10 +123,9 @@ class Investigation {
         subject_(subject),
         item_(subject.built.item),
         generated_feeds_(subject.built.generated_feeds),
-        source_(SourceOfStep(setup, item_)),
+        traced_(item_),
         report_{.model = scenario_.model.Name(),
                 .is_simulated = setup.is_simulated(),
-                .inputs = InputsOf(subject, scenario_.step),
                 .assumptions = subject.built.assumptions} {}
 
   StatusOr<Report> Run() && {
@@ -195,12 +195,25 @@ class Investigation {
     return OkStatus();
   }
 
+  Status TakeTracedStep(const Measurement& measurement) {
+    GN_ASSIGN_OR_RETURN(traced_, TracedItem(item_, measurement));
+    source_ = SourceOfStep(given_, traced_);
+    report_.inputs = InputsOf(subject_, traced_.feeds, scenario_.step);
+    if (measurement.requests && measurement.requests->use.total > 1) {
+      report_.assumptions.push_back(Str(
+          "The step's time, the gains and the load are over the requests in turn. The nodes ",
+          "and the predictions are of the median one, ", measurement.requests->median.name, "."));
+    }
+    return OkStatus();
+  }
+
   Status MeasureStep() {
     GN_ASSIGN_OR_RETURN(const std::shared_ptr<Cluster> cluster, setup_.GetCluster());
     const int64_t start = NowNanos();
     GN_ASSIGN_OR_RETURN(const Measurement measurement,
                         setup_.MeasureStep(*cluster, item_, budget_ * kTimingShare));
     measuring_seconds_ = SecondsSince(start);
+    GN_RETURN_IF_ERROR(TakeTracedStep(measurement));
     SayWhoseKernels(measurement.runtime);
     NoteWhatRuns(*cluster, report_.assumptions);
     const auto* simulated = dynamic_cast<const VirtualCluster*>(cluster.get());
@@ -265,7 +278,7 @@ class Investigation {
     }
     report_.roofs = RoofsOf(*here_->devices[here_->DefaultDevice()].profile, scenario_);
     if (setup_.is_in_tensorflow()) return OkStatus();
-    GN_ASSIGN_OR_RETURN(const auto cluster, Predict(*here_, setup_, item_));
+    GN_ASSIGN_OR_RETURN(const auto cluster, Predict(*here_, setup_, traced_));
     report_.profile.AddPrediction(cluster->workload(), cluster->prediction(), source_);
     report_.predicted = ForecastOf(*cluster);
     if (report_.is_simulated) report_.step_micros = report_.predicted->micros;
@@ -316,7 +329,7 @@ class Investigation {
                                         " and the devices after it; `budget` gives more."));
         break;
       }
-      GN_ASSIGN_OR_RETURN(const auto cluster, Predict(machine, every_core, item_));
+      GN_ASSIGN_OR_RETURN(const auto cluster, Predict(machine, every_core, traced_));
       report_.other_devices.push_back(ForecastOf(*cluster));
     }
     return OkStatus();
@@ -363,7 +376,7 @@ class Investigation {
     const bool had_passes = !passes_.passes.empty();
     Setup other = setup_;
     other.scenario().passes.spec = had_passes ? "none" : "default";
-    GN_ASSIGN_OR_RETURN(const Measurement measurement, MeasureBriefly(other, item_));
+    GN_ASSIGN_OR_RETURN(const Measurement measurement, MeasureBriefly(other, traced_));
     const StepProfile profile = ProfileStep(measurement, source_);
     report_.rewrites = had_passes ? FindRewrites(profile, report_.profile)
                                   : FindRewrites(report_.profile, profile);
@@ -391,9 +404,10 @@ class Investigation {
   const Subject& subject_;
   const GrapplerItem& item_;
   const std::vector<std::string>& generated_feeds_;
+  GrapplerItem traced_;  // With only the request whose nodes the report shows.
   int64_t start_nanos_ = NowNanos();
   double measuring_seconds_ = 0;  // With loading, compiling and tracing.
-  const SourceGraph source_;
+  SourceGraph source_;
   Report report_;
   PassSettings passes_;
   proto::DeviceProperties device_;

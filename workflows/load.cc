@@ -54,10 +54,10 @@ Candidates CandidatesFor(const Setup& setup, const LoadBench& bench, LoadTestRes
   SettingsSpace space{.given = bench.given_settings(),
                       .cores = AvailableCores(),
                       .is_tensorflow = setup.is_in_tensorflow(),
-                      .rows = bench.requests().UsualRows()};
+                      .rows = UsualRows(bench.requests())};
   if (!space.given.batching) {
     std::string obstacle = bench.WhyUnbatched();
-    if (obstacle.empty() && space.is_tensorflow && bench.requests().VaryBeyondRows())
+    if (obstacle.empty() && space.is_tensorflow && VaryBeyondRows(bench.requests()))
       obstacle = "TensorFlow Serving would have to pad these requests, which may change answers";
     space.can_batch = obstacle.empty();
     if (!space.can_batch)
@@ -68,7 +68,7 @@ Candidates CandidatesFor(const Setup& setup, const LoadBench& bench, LoadTestRes
 
 Status DescribeWinner(const std::string& output, const LoadBench& bench, LoadTestResult& result) {
   const LoadRow& winner = result.rows.back();
-  const bool needs_padding = winner.settings.batching && bench.requests().VaryBeyondRows();
+  const bool needs_padding = winner.settings.batching && VaryBeyondRows(bench.requests());
   if (needs_padding) {
     result.notes.emplace_back(
         "TensorFlow Serving's flags leave batching off: it would have to pad these requests, which "

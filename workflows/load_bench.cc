@@ -5,7 +5,7 @@
 #include "base/thread_pool.h"
 #include "clusters/tensorflow/concurrent_steps.h"
 #include "clusters/tensorflow/tensorflow_cluster.h"
-#include "grappler/request_set.h"
+#include "engine/callable.h"
 #include "workflows/display/format.h"
 
 namespace grapnel::workflows {
@@ -60,10 +60,12 @@ StatusOr<LoadBench> LoadBench::ForItem(const Setup& setup, const GrapplerItem& i
   }
   bench.item_ = &item;
   setup.scenario().progress("reading the requests");
-  GN_ASSIGN_OR_RETURN(HeldRequests requests, HoldRequests(item));
-  for (std::string& note : NotesOnHeld(requests.set.get(), requests.values.size()))
-    bench.notes_.insert(std::move(note));
-  bench.requests_ = std::make_shared<const HeldRequests>(std::move(requests));
+  GN_ASSIGN_OR_RETURN(bench.sample_, RequestSample::Of(item));
+  for (std::string& note : NotesOn(bench.sample_)) bench.notes_.insert(std::move(note));
+  std::vector<std::vector<Tensor>> values;
+  for (int64_t i = 0; i < bench.sample_.size(); ++i)
+    values.push_back(ValuesOf(bench.sample_[i].feeds));
+  bench.values_ = std::make_shared<const decltype(values)>(std::move(values));
   return bench;
 }
 
@@ -159,7 +161,7 @@ StatusOr<StepFunction> LoadBench::ShareStep(const ServingSettings& settings, int
   const bool keeps_requests = !settings.batching;
   if (!steps_in_tensorflow_ || keeps_requests != !started_with_.batching) {
     GN_ASSIGN_OR_RETURN(steps_in_tensorflow_, tensorflow->StartConcurrentSteps());
-    if (keeps_requests) GN_RETURN_IF_ERROR(steps_in_tensorflow_->Keep(requests_->values));
+    if (keeps_requests) GN_RETURN_IF_ERROR(steps_in_tensorflow_->Keep(*values_));
     started_with_.batching = settings.batching;
     is_warm_ = false;
   }
@@ -173,14 +175,13 @@ StatusOr<StepFunction> LoadBench::ShareStep(const ServingSettings& settings, int
 }
 
 LoadTarget LoadBench::TargetOf(StepFunction step) const {
-  LoadTarget target{.requests = std::ssize(requests_->values)};
-  target.connect = [step = std::move(step), requests = requests_] {
-    return RequestSender([&step, &values = requests->values, outputs = std::vector<Tensor>()](
+  LoadTarget target = TargetFor(*item_, sample_);
+  target.connect = [step = std::move(step), requests = values_] {
+    return RequestSender([&step, &values = *requests, outputs = std::vector<Tensor>()](
                              int64_t request, const Cancellation& cancellation) mutable {
       return step(values[request], outputs, cancellation);
     });
   };
-  if (requests_->set) target.name = std::bind_front(&RequestSet::Name, requests_->set);
   return target;
 }
 
@@ -220,6 +221,10 @@ StatusOr<LoadRow> LoadBench::Run(const ServingSettings& given, const Load& load,
   const RequestQueue::Counts before = service_->queue.counts();
   LoadRow row{.settings = settings};
   GN_ASSIGN_OR_RETURN(row.result, RunLoad(service_->target, plan));
+  if (row.result.answered + row.result.errors() < service_->target.requests) {
+    notes_.insert(Str("A run ended before it had sent each of the ", service_->target.requests,
+                      " requests, so its figures are of the first ones."));
+  }
   if (!service_->batches_as_asked) row.settings.batching.reset();
   if (const RequestQueue::Counts after = service_->queue.counts(); after.steps > before.steps) {
     row.requests_per_step = static_cast<double>(after.requests - before.requests) /

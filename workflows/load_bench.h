@@ -33,7 +33,7 @@ class LoadBench {
 
   // As the options and the scenario give them.
   const ServingSettings& given_settings() const { return given_; }
-  const HeldRequests& requests() const { return *requests_; }
+  const RequestSample& requests() const { return sample_; }
   // Nothing but the load can be chosen there.
   bool is_remote() const { return !setup_.scenario().cluster.target.empty(); }
   // Empty where the step's requests can be batched.
@@ -72,7 +72,8 @@ class LoadBench {
   LoadTestOptions options_;
   ServingSettings given_;
   const GrapplerItem* item_ = nullptr;  // Null for a server of models.
-  std::shared_ptr<const HeldRequests> requests_;
+  RequestSample sample_;
+  std::shared_ptr<const std::vector<std::vector<Tensor>>> values_;  // The sample's.
   std::optional<double> warmup_seconds_;
 
   std::shared_ptr<Cluster> cluster_;

@@ -2,61 +2,42 @@
 
 #include <algorithm>
 
-#include "base/interrupt.h"
-#include "base/statistics.h"
-#include "engine/callable.h"
 #include "grappler/request_set.h"
 
 namespace grapnel::workflows {
-namespace {
 
-constexpr int64_t kMostBytes = int64_t{256} << 20;
-constexpr int64_t kMostRequests = 1 << 16;
-
-int64_t BytesOf(const Tensor& tensor) {
-  int64_t bytes = tensor.byte_size();
-  if (tensor.dtype() != DType::kString) return bytes;
-  for (const std::string& text : tensor.values<std::string>()) bytes += std::ssize(text);
-  return bytes;
-}
-
-}  // namespace
-
-bool HeldRequests::VaryBeyondRows() const {
-  const auto row_shape = [](const Tensor& tensor) {
-    return Shape(tensor.shape().begin() + std::min(tensor.rank(), 1), tensor.shape().end());
+bool VaryBeyondRows(const RequestSample& sample) {
+  const auto row_shape = [](const Feed& feed) {
+    const Shape& shape = feed.value.shape();
+    return Shape(shape.begin() + std::min(feed.value.rank(), 1), shape.end());
   };
-  return std::ranges::any_of(values, [&](const std::vector<Tensor>& feeds) {
-    return !std::ranges::equal(feeds, values[0], {}, row_shape, row_shape);
-  });
-}
-
-int64_t HeldRequests::UsualRows() const {
-  std::vector<double> rows;
-  for (const std::vector<Tensor>& feeds : values) {
-    rows.push_back(feeds.empty() || feeds[0].rank() == 0 ? 1
-                                                         : static_cast<double>(feeds[0].dim(0)));
+  for (int64_t i = 1; i < sample.size(); ++i) {
+    if (!std::ranges::equal(sample[i].feeds, sample[0].feeds, {}, row_shape, row_shape))
+      return true;
   }
-  return std::max<int64_t>(static_cast<int64_t>(Median(rows)), 1);
+  return false;
 }
 
-StatusOr<HeldRequests> HoldRequests(const GrapplerItem& item) {
-  if (!item.requests) return HeldRequests{{ValuesOf(item.feeds)}};
-  HeldRequests held{.set = item.requests};
-  int64_t room = std::min(kMostBytes, MemoryLimit() / 4);
-  do {
-    GN_RETURN_IF_ERROR(CheckInterrupt());
-    GN_ASSIGN_OR_RETURN(std::vector<Tensor> feeds, held.set->Values(std::ssize(held.values)));
-    for (const Tensor& feed : feeds) room -= BytesOf(feed);
-    held.values.push_back(std::move(feeds));
-  } while (room > 0 && std::ssize(held.values) < std::min(held.set->size(), kMostRequests));
-  return held;
+int64_t UsualRows(const RequestSample& sample) {
+  const Feeds feeds = sample.Thinned(1)[0].feeds;
+  const bool has_rows = !feeds.empty() && feeds[0].value.rank() > 0;
+  return has_rows ? std::max<int64_t>(feeds[0].value.dim(0), 1) : 1;
 }
 
-std::vector<std::string> NotesOnHeld(const RequestSet* set, size_t held) {
-  if (!set || static_cast<int64_t>(held) == set->size()) return {};
-  return {Str("Only the first ", held, " of ", set->size(),
-              " requests are sent, since they are held in memory.")};
+LoadTarget TargetFor(const GrapplerItem& item, const RequestSample& sample) {
+  LoadTarget target{.requests = sample.size()};
+  if (!item.requests) return target;
+  std::vector<int64_t> indices;
+  for (int64_t i = 0; i < sample.size(); ++i) indices.push_back(sample[i].index);
+  target.name = [set = item.requests, indices](int64_t i) { return set->Name(indices[i]); };
+  return target;
+}
+
+std::vector<std::string> NotesOn(const RequestSample& sample) {
+  const RequestUse use = sample.Use();
+  if (use.used == use.total) return {};
+  return {Str("The requests are ", use.used, " of the ", use.total,
+              ", evenly spaced, since they are held in memory.")};
 }
 
 }  // namespace grapnel::workflows

@@ -4,23 +4,18 @@
 #include <string>
 #include <vector>
 
-#include "grappler/item.h"
+#include "experiments/load.h"
+#include "experiments/request_sample.h"
 
 namespace grapnel::workflows {
 
-struct HeldRequests {
-  // Whether they differ in a dimension other than the first.
-  bool VaryBeyondRows() const;
-  // Of the median request.
-  int64_t UsualRows() const;
-
-  std::vector<std::vector<Tensor>> values;  // At least one.
-  std::shared_ptr<const RequestSet> set;    // That they are the first of, or null.
-};
-
-// The item's requests, as many as fit in a bounded share of memory, or else its feeds.
-StatusOr<HeldRequests> HoldRequests(const GrapplerItem& item);
-// Where only the first `held` of a set's requests are sent, a sentence that says so.
-std::vector<std::string> NotesOnHeld(const RequestSet* set, size_t held);
+// Whether they differ in a dimension other than the first.
+bool VaryBeyondRows(const RequestSample& sample);
+// Of the request of the median size.
+int64_t UsualRows(const RequestSample& sample);
+// For the item's sample: all but `connect`.
+LoadTarget TargetFor(const GrapplerItem& item, const RequestSample& sample);
+// Where the sample is not all of the requests, a sentence that says so.
+std::vector<std::string> NotesOn(const RequestSample& sample);
 
 }  // namespace grapnel::workflows

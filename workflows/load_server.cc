@@ -4,8 +4,8 @@
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
-#include "formats/meta_graph.h"
-#include "grappler/request_set.h"
+#include "base/interrupt.h"
+#include "formats/signature_def.h"
 #include "ops/standard_ops.h"
 #include "proto/serving.pb.h"
 #include "session/prediction/prediction_client.h"
@@ -17,8 +17,9 @@ namespace {
 // TensorFlow Serving's.
 constexpr char kDefaultName[] = "default";
 constexpr char kDefaultSignature[] = "serving_default";
+constexpr char kPrefixOfLoadersSignatures[] = "__saved_model_";
 // JSON takes several times the memory of the numbers in it.
-constexpr size_t kMostEncodedBytes = size_t{512} << 20;
+constexpr int64_t kMostEncodedBytes = int64_t{256} << 20;
 
 Status CheckLeavesServerAlone(const Scenario& scenario, const LoadTestOptions& options) {
   const RuntimeOptions of_client = {.timeout = scenario.runtime.timeout,
@@ -34,81 +35,92 @@ Status CheckLeavesServerAlone(const Scenario& scenario, const LoadTestOptions& o
   return OkStatus();
 }
 
-// A graph with the server's signatures, which computes nothing. Requests are made for it as for
-// any model.
-StatusOr<Model> StandInFor(const proto::SignatureDefMap& signatures) {
-  proto::MetaGraphDef meta_graph;
-  for (const auto& entry : signatures.signature_def()) {
-    auto& copy = *meta_graph.add_signature_def();
-    copy.set_key(entry.key());
-    *copy.mutable_value() = entry.value();
-  }
-  Model described{Module(StandardOps())};
-  GN_RETURN_IF_ERROR(ReadMetaGraph(meta_graph, described));
-  GN_REQUIRE(!described.signatures.empty(), "the server's metadata has no signature");
-  Model model{Module(StandardOps())};
-  model.signatures = std::move(described.signatures);
-  return model;
-}
-
-// Gives the stand-in the nodes of one signature, and drops the others.
-Status AddNodesOf(const std::string& name, Model& model) {
-  Graph& graph = model.module.graph;
-  std::erase_if(model.signatures, [&](const auto& entry) { return entry.first != name; });
-  Signature& signature = model.signatures.at(name);
-  Node step = {.op = "NoOp"};
+Status AddNodesOf(const std::string& name, Signature& signature, Graph& graph) {
+  // Apart from every key, which a name of the graph would hide.
+  const auto node_name = [&](const std::string& key) {
+    return graph.UniqueName(absl::StrReplaceAll(Str(name, "/", key), {{":", "_"}, {"^", "_"}}));
+  };
+  std::vector<NodeId> inputs;
   for (SignatureTensor& input : signature.inputs) {
-    Node node = {graph.UniqueName(absl::StrReplaceAll(input.key, {{":", "_"}, {"^", "_"}})),
-                 "Placeholder"};
+    Node node = {node_name(input.key), "Placeholder"};
     node.attrs.Set("dtype", input.dtype);
     node.attrs.Set("shape", input.shape);
     input.name = node.name + ":0";
     const StatusOr<NodeId> id = graph.AddNode(std::move(node));
     GN_RETURN_IF_ERROR(WithContext(id.status(), "input '", input.key, "'"));
-    step.controls.push_back(*id);
+    inputs.push_back(*id);
   }
-  step.name = graph.UniqueName("predict");
-  signature.outputs = {{.key = step.name, .name = step.name}};
-  return graph.AddNode(std::move(step)).status();
-}
-
-StatusOr<std::string> ChooseSignature(const Model& served, const std::string& given,
-                                      Assumptions& assumptions) {
-  std::vector<std::string> names;
-  for (const auto& [name, signature] : served.signatures) names.push_back(name);
-  if (!given.empty()) {
-    if (served.signatures.contains(given)) return given;
-    return NotFound("the served model has no signature '", given, "'; it has ",
-                    absl::StrJoin(names, ", "));
+  for (SignatureTensor& output : signature.outputs) {
+    output.name = node_name(output.key);
+    GN_RETURN_IF_ERROR(graph.AddNode({output.name, "NoOp", {}, {}, inputs}).status());
   }
-  const std::string chosen =
-      served.signatures.contains(kDefaultSignature) ? kDefaultSignature : names[0];
-  assumptions.push_back(Str("The signature is '", chosen, "'."));
-  return chosen;
+  return OkStatus();
 }
 
-std::vector<std::string> KeysOf(const std::vector<SignatureTensor>& tensors) {
-  std::vector<std::string> keys;
-  for (const SignatureTensor& tensor : tensors) keys.push_back(tensor.key);
-  return keys;
+// A graph with the server's signatures, which computes nothing. Requests are made for it as for
+// any model.
+StatusOr<std::shared_ptr<const Model>> StandInFor(const proto::SignatureDefMap& signatures,
+                                                  const std::string& target) {
+  const auto model = std::make_shared<Model>(Module(StandardOps()));
+  model->path = target;
+  for (const auto& entry : signatures.signature_def()) {
+    if (entry.key().starts_with(kPrefixOfLoadersSignatures)) continue;
+    GN_ASSIGN_OR_RETURN(Signature signature, ImportSignature(entry.value()));
+    GN_RETURN_IF_ERROR(WithContext(AddNodesOf(entry.key(), signature, model->module.graph),
+                                   "signature '", entry.key(), "'"));
+    model->signatures[entry.key()] = std::move(signature);
+  }
+  GN_REQUIRE(!model->signatures.empty(), "the server's metadata has no signature");
+  return model;
 }
 
-// For each of the signature's inputs that is fed, the index of its feed.
-StatusOr<std::map<std::string, size_t>> FeedsByKey(const Subject& subject,
-                                                   const std::string& signature) {
+// For each of the signature's inputs that is fed, the index of its feed. None unless the signature
+// has the subject's step.
+std::optional<std::map<std::string, size_t>> FeedsByKey(const Subject& subject,
+                                                        const Signature& signature) {
   const Graph& graph = subject.model.module.graph;
-  const Feeds& feeds = subject.built.item.feeds;
+  const GrapplerItem& item = subject.built.item;
+  if (!std::ranges::equal(item.fetches, signature.outputs, {}, {}, &SignatureTensor::name))
+    return std::nullopt;
   std::map<std::string, size_t> by_key;
-  for (size_t i = 0; i < feeds.size(); ++i) {
+  for (size_t i = 0; i < item.feeds.size(); ++i) {
+    const std::string& name = item.feeds[i].name;
     const size_t before = by_key.size();
-    for (const SignatureTensor& input : subject.model.signatures.at(signature).inputs) {
-      if (graph.ResolveValue(input.name) == graph.ResolveValue(feeds[i].name))
-        by_key[input.key] = i;
+    for (const SignatureTensor& input : signature.inputs) {
+      if (graph.ResolveValue(input.name) == graph.ResolveValue(name)) by_key[input.key] = i;
     }
-    GN_REQUIRE(by_key.size() > before || IsAsset(subject.model, feeds[i].name), "'", feeds[i].name,
-               "' is no input of the signature, which is all that a server of models is sent");
+    if (by_key.size() == before && !IsAsset(subject.model, name)) return std::nullopt;
   }
   return by_key;
+}
+
+// The one that the user gave or else, as logged requests may name it, one that has the step.
+StatusOr<std::string> SignatureOf(const Subject& subject, const std::string& given) {
+  const auto& signatures = subject.model.signatures;
+  std::vector<std::string> names = {given.empty() ? kDefaultSignature : given};
+  for (const auto& [name, signature] : signatures) {
+    if (given.empty()) names.push_back(name);
+  }
+  for (const std::string& name : names) {
+    if (signatures.contains(name) && FeedsByKey(subject, signatures.at(name))) return name;
+  }
+  return InvalidArgument("a server of models is sent only the inputs of a signature, and ",
+                         signatures.empty() ? "the model has none" : "the step has others");
+}
+
+Status CheckIsServed(const PredictCall& call, const Model& served) {
+  std::vector<std::string> names;
+  for (const auto& [name, signature] : served.signatures) names.push_back(name);
+  GN_REQUIRE(served.signatures.contains(call.signature), served.path, " has no signature '",
+             call.signature, "'; it has ", absl::StrJoin(names, ", "));
+  names.clear();
+  for (const SignatureTensor& output : served.signatures.at(call.signature).outputs)
+    names.push_back(output.key);
+  for (const std::string& key : call.outputs) {
+    GN_REQUIRE(std::ranges::count(names, key), "the signature has no output '", key, "'; it has ",
+               absl::StrJoin(names, ", "));
+  }
+  return OkStatus();
 }
 
 Status ExplainRefusal(const Status& error, const std::string& target, bool is_named) {
@@ -122,10 +134,10 @@ Status ExplainRefusal(const Status& error, const std::string& target, bool is_na
 }
 
 // Each client connects at its first request.
-LoadTarget TargetOf(const ClusterOptions& cluster, const std::string& name,
-                    std::vector<std::string> encoded) {
-  const auto requests = std::make_shared<const std::vector<std::string>>(std::move(encoded));
-  const auto connect = [cluster, name, requests] {
+std::function<RequestSender()> ConnectorTo(const ClusterOptions& cluster, const std::string& name,
+                                           std::vector<std::string> encoded) {
+  return [cluster, name,
+          requests = std::make_shared<const std::vector<std::string>>(std::move(encoded))] {
     return RequestSender([&, client = std::shared_ptr<PredictionClient>()](
                              int64_t request, const Cancellation& cancellation) mutable -> Status {
       if (!client) {
@@ -134,22 +146,43 @@ LoadTarget TargetOf(const ClusterOptions& cluster, const std::string& name,
       return client->Predict((*requests)[request], cancellation);
     });
   };
-  return {.connect = connect, .requests = std::ssize(*requests)};
 }
 
-// `call` has all but the inputs.
+// A server wants even the inputs that the step does not read, unless they have defaults.
+StatusOr<std::map<std::string, Tensor>> ZerosForUnread(const Subject& subject,
+                                                       const Signature& signature) {
+  const Graph& graph = subject.model.module.graph;
+  const std::map<std::string, size_t> fed = *FeedsByKey(subject, signature);
+  std::map<std::string, Tensor> zeros;
+  for (const SignatureTensor& input : signature.inputs) {
+    GN_ASSIGN_OR_RETURN(const Value value, graph.ResolveValue(input.name));
+    const Node& node = graph.node(value.node);
+    if (fed.contains(input.key) || !node.Has(kPlaceholder) || !node.inputs.empty()) continue;
+    Shape shape(input.shape.dims().begin(), input.shape.dims().end());
+    std::ranges::replace(shape, kUnknownDim, subject.built.batch);
+    GN_ASSIGN_OR_RETURN(zeros[input.key], Tensor::Zeros(input.dtype, shape));
+  }
+  return zeros;
+}
+
+// `call` has all but the inputs. The sample is thinned to what fits in memory.
 StatusOr<std::vector<std::string>> EncodeRequests(const PredictionClient& client, PredictCall call,
-                                                  const Subject& subject) {
-  GN_ASSIGN_OR_RETURN(const auto feeds_by_key, FeedsByKey(subject, call.signature));
-  GN_ASSIGN_OR_RETURN(HeldRequests held, HoldRequests(subject.built.item));
+                                                  const Subject& subject, RequestSample& sample) {
+  const Signature& signature = subject.model.signatures.at(call.signature);
+  const std::map<std::string, size_t> feeds_by_key = *FeedsByKey(subject, signature);
+  GN_ASSIGN_OR_RETURN(call.inputs, ZerosForUnread(subject, signature));
+  const auto encode = [&](const RequestSample::Request& request) -> StatusOr<std::string> {
+    GN_RETURN_IF_ERROR(CheckInterrupt());
+    for (const auto& [key, index] : feeds_by_key) call.inputs[key] = request.feeds[index].value;
+    StatusOr<std::string> encoded = client.Encode(call);
+    GN_RETURN_IF_ERROR(WithRequestName(encoded.status(), subject.built.item, request.index));
+    return encoded;
+  };
+  GN_ASSIGN_OR_RETURN(const std::string largest, encode(sample.Largest()));
+  sample = sample.Thinned(kMostEncodedBytes / (std::ssize(largest) + 1) + 1);
   std::vector<std::string> encoded;
-  size_t bytes = 0;
-  for (std::vector<Tensor>& feeds : held.values) {
-    for (const auto& [key, index] : feeds_by_key) call.inputs[key] = feeds[index];
-    feeds.clear();
-    GN_ASSIGN_OR_RETURN(encoded.emplace_back(), client.Encode(call));
-    bytes += encoded.back().size();
-    if (bytes > kMostEncodedBytes) break;
+  for (int64_t i = 0; i < sample.size(); ++i) {
+    GN_ASSIGN_OR_RETURN(encoded.emplace_back(), encode(sample[i]));
   }
   return encoded;
 }
@@ -179,33 +212,26 @@ StatusOr<ServerUnderLoad> ReachServer(const Setup& given, const LoadTestOptions&
   scenario.progress("asking " + target);
   const auto signatures = client->Signatures(Cancellation(setup.timeout_seconds()));
   if (!signatures.ok()) return ExplainRefusal(signatures.status(), target, !options.name.empty());
-  StatusOr<Model> served = StandInFor(*signatures);
+  const StatusOr<std::shared_ptr<const Model>> served = StandInFor(*signatures, target);
   GN_RETURN_IF_ERROR(WithContext(served.status(), target));
 
   // The server wants every input, whichever outputs are asked for.
   PredictCall call{.outputs = std::exchange(scenario.step.fetches, {})};
-  GN_ASSIGN_OR_RETURN(call.signature,
-                      ChooseSignature(*served, scenario.step.signature, server.assumptions));
-  scenario.step.signature = call.signature;
-  const std::vector<std::string> outputs = KeysOf(served->signatures.at(call.signature).outputs);
-  for (const std::string& key : call.outputs) {
-    GN_REQUIRE(std::ranges::count(outputs, key), "the signature has no output '", key, "'; it has ",
-               absl::StrJoin(outputs, ", "));
-  }
-  if (!HasModel(scenario)) {
-    GN_RETURN_IF_ERROR(WithContext(AddNodesOf(call.signature, *served), target));
-    served->path = target;
-    scenario.model.loaded = std::make_shared<const Model>(*std::move(served));
-  }
+  if (!HasModel(scenario)) scenario.model.loaded = *served;
   GN_ASSIGN_OR_RETURN(const Subject subject, setup.Load());
   for (const std::string& assumption : subject.built.assumptions) {
+    // The model's own are never loaded.
     if (!assumption.starts_with("Variables ")) server.assumptions.push_back(assumption);
   }
-  GN_ASSIGN_OR_RETURN(std::vector<std::string> encoded, EncodeRequests(*client, call, subject));
-  const std::shared_ptr<const RequestSet>& set = subject.built.item.requests;
-  server.notes = NotesOnHeld(set.get(), encoded.size());
-  server.target = TargetOf(scenario.cluster, name, std::move(encoded));
-  if (set) server.target.name = std::bind_front(&RequestSet::Name, set);
+  GN_ASSIGN_OR_RETURN(call.signature, SignatureOf(subject, scenario.step.signature));
+  GN_RETURN_IF_ERROR(CheckIsServed(call, **served));
+  scenario.progress("encoding the requests");
+  GN_ASSIGN_OR_RETURN(RequestSample sample, RequestSample::Of(subject.built.item));
+  GN_ASSIGN_OR_RETURN(std::vector<std::string> encoded,
+                      EncodeRequests(*client, call, subject, sample));
+  server.notes = NotesOn(sample);
+  server.target = TargetFor(subject.built.item, sample);
+  server.target.connect = ConnectorTo(scenario.cluster, name, std::move(encoded));
   return server;
 }
 

@@ -41,6 +41,13 @@ class CommandTest(unittest.TestCase):
             assert_array_equal(outputs["y"], np.float32([[7, -7]]), strict=True)
         self.assertEqual(grapnel.inspect(graph).data["node_count"], graph.node_count)
 
+    def test_puts_a_model_under_load(self):
+        rows = grapnel.load_test(AFFINE, clients=[1, 3], steps=12, price=1).data["rows"]
+        self.assertEqual([(row["clients"], row["requests"], row["errors"]) for row in rows], [(1, 12, 0), (3, 12, 0)])
+        self.assertTrue(grapnel.load_test(AFFINE, rate=200.0, max_p99="0.001us", budget=1).check_failed)
+        with self.assertRaisesRegex(errors.InvalidArgumentError, "give a model, or a `target`"):
+            grapnel.load_test()
+
     def test_measures_and_simulates(self):
         cost = grapnel.measure(
             AFFINE, steps=5, shapes={"x": (8, 2)}, passes="none", config="use_per_session_threads: false"
