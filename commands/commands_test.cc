@@ -27,7 +27,10 @@ TEST(OptionValue, TakesItsOwnTypeOrText) {
   EXPECT_FALSE(ToBytes(Text("4 parsecs")).ok());
   EXPECT_FALSE(ToBytes(Text("-1")).ok());
   EXPECT_EQ(Must(ToShape(Text("[1x2]"))), (Shape{1, 2}));
-  EXPECT_FALSE(ToShape({OptionValue::Sizes{-1}}).ok());
+  EXPECT_EQ(Must(ToShape({OptionValue::Sizes{-1, 2}})), (Dims{kUnknownDim, 2}));
+  EXPECT_EQ(Must(ToShape(Text("(None, ?, -1, 0)"))),
+            (Dims{kUnknownDim, kUnknownDim, kUnknownDim, 0}));
+  EXPECT_FALSE(ToShape(Text("-2")).ok());
   EXPECT_EQ(Must(ToPartialShape({OptionValue::Sizes{-1, 2}})), (PartialShape{kUnknownDim, 2}));
 }
 

@@ -27,6 +27,7 @@ std::vector<Suggestion::Option> OptionsOfStep(const workflows::Scenario& scenari
   if (scenario.cluster.device != "cpu") add("device", scenario.cluster.device);
   if (step.allow_file_reads) options.push_back({"allow_file_reads"});
   if (step.batch > 0) add("batch", Str(step.batch));
+  if (step.length > 0) add("length", Str(step.length));
   add("python", scenario.cluster.tensorflow.python);
   return options;
 }

@@ -32,14 +32,16 @@ void AddStepOptions(OptionTable& options, workflows::ModelSource& model,
       .Placeholder("PATH");
   options
       .Entries("shapes", "NAME=SIZES",
-               "Fixes an input's unknown dimensions: x=1,224,224,3; repeatable",
+               "Fixes an input's unknown dimensions: x=1,224,224,3 or x=?,128; repeatable",
                [&step](const Entry& input) -> Status {
-                 GN_ASSIGN_OR_RETURN(const Shape shape, ToShape(input.value));
+                 GN_ASSIGN_OR_RETURN(const Dims shape, ToShape(input.value));
                  step.shapes.push_back({input.key, shape});
                  return OkStatus();
                })
       .Flag("--shape");
-  options.Integer("batch", step.batch, 1, kMostBatch, "Fixes the inputs' unknown first dimension");
+  options.Integer("batch", step.batch, 1, kMostBatch, "Fixes the inputs' unknown batch dimension");
+  options.Integer("length", step.length, 1, kMostBatch,
+                  "Fixes their other unknown dimensions: a sequence's length, an image's side");
   options.Texts("fetches", step.fetches, "A tensor to compute, or an op to run; repeatable")
       .Flag("--fetch")
       .Placeholder("NAME");

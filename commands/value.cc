@@ -102,19 +102,17 @@ StatusOr<int64_t> ToBytes(const OptionValue& value) {
   return static_cast<int64_t>(std::ceil(*bytes));
 }
 
-StatusOr<Shape> ToShape(const OptionValue& value) {
-  if (const Sizes* given = Held<Sizes>(value)) {
-    for (const int64_t size : *given)
-      GN_REQUIRE(size >= 0, "'", ToText({Sizes{size}}), "' is not a size");
-    return Shape(given->begin(), given->end());
-  }
-  Shape dims;
+StatusOr<Dims> ToShape(const OptionValue& value) {
+  Dims dims;
   const std::string text = ToText(value);
   for (const absl::string_view word :
        absl::StrSplit(text, absl::ByAnyChar(",x[]() "), absl::SkipEmpty())) {
-    GN_REQUIRE(absl::SimpleAtoi(word, &dims.emplace_back()) && dims.back() >= 0, "'", word,
-               "' is not a size");
+    int64_t& size = dims.emplace_back(kUnknownDim);
+    GN_REQUIRE(
+        word == "?" || word == "None" || (absl::SimpleAtoi(word, &size) && size >= kUnknownDim),
+        "'", word, "' is not a size");
   }
+  GN_REQUIRE(dims.size() <= kMaxRank, "a shape has at most ", kMaxRank, " sizes");
   return dims;
 }
 

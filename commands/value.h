@@ -39,8 +39,8 @@ StatusOr<double> ToNumber(const OptionValue& value, double least, double most);
 StatusOr<double> ToQuantity(const OptionValue& value, absl::Span<const Unit> units);
 // "512MiB". Every prefix is a power of 1024.
 StatusOr<int64_t> ToBytes(const OptionValue& value);
-// "1,224,224,3", and the same with "?" for unknown sizes.
-StatusOr<Shape> ToShape(const OptionValue& value);
+// "?,224,224,3". An open size may also be -1 or None, and becomes kUnknownDim.
+StatusOr<Dims> ToShape(const OptionValue& value);
 StatusOr<PartialShape> ToPartialShape(const OptionValue& value);
 // `syntax` is for the error: "NAME=FILE.npy".
 StatusOr<Entry> ToEntry(const OptionValue& value, const std::string& syntax);

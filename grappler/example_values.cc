@@ -13,7 +13,7 @@
 #include "formats/wire.h"
 #include "graph/checked_names.h"
 #include "graph/interfaces/indexing.h"
-#include "grappler/step_setup.h"
+#include "grappler/example_records.h"
 #include "ops/math/scalar_op.h"
 
 namespace grapnel {
@@ -59,11 +59,6 @@ std::optional<int64_t> IndexBound(const Reader& reader) {
       break;
   }
   return kUnknownDim;
-}
-
-// The signatures of the sparse ops call them `sparse_indices`, `a_indices` and the like.
-bool TakesSparseIndices(const Reader& reader) {
-  return reader.input == 0 && reader.node->spec->inputs[0].name.ends_with("indices");
 }
 
 bool TakesDivisor(const Reader& reader) {
@@ -125,8 +120,7 @@ Range RangeFor(const ExampleRequest& request) {
   return {0, 1, false, "random values in [0, 1)"};
 }
 
-StatusOr<Example> MakeNumbers(const ExampleRequest& request) {
-  Range range = RangeFor(request);
+StatusOr<Example> MakeNumbers(const ExampleRequest& request, Range range) {
   std::vector<uint32_t> words(request.name.begin(), request.name.end());
   words.insert(words.end(),
                {static_cast<uint32_t>(request.seed), static_cast<uint32_t>(request.seed >> 32)});
@@ -151,54 +145,26 @@ StatusOr<Example> MakeNumbers(const ExampleRequest& request) {
     ConvertElements(DType::kDouble, numbers, storage, value.mutable_data() + at * SizeOf(storage),
                     count);
   }
-  return Example{std::move(value), range.description};
+  return Example{std::move(value), range.description, /*is_random=*/range.high > range.low};
 }
 
-// One entry of a tf.Example's feature map, with `count` zeros or copies of `text`.
-std::string FeatureEntry(const std::string& key, DType dtype, int64_t count,
-                         absl::string_view text) {
-  enum Kind : uint8_t { kBytes = 1, kFloats = 2, kInts = 3 };  // Feature's field numbers.
-  const Kind kind = dtype == DType::kString ? kBytes : dtype == DType::kFloat ? kFloats : kInts;
-  std::string list;
-  if (kind == kBytes) {
-    for (int64_t i = 0; i < count; ++i) list += wire::Delimited(1, text);
-  } else {
-    list = wire::Delimited(1, std::string(count * (kind == kFloats ? sizeof(float) : 1), '\0'));
+StatusOr<Example> MakeKeys(const ExampleRequest& request) {
+  const Tensor& vocabulary = request.vocabulary;
+  ExampleRequest places = request;
+  places.dtype = DType::kInt64;
+  GN_ASSIGN_OR_RETURN(const Example chosen,
+                      MakeNumbers(places, {0, static_cast<double>(vocabulary.size()), true}));
+  const DType dtype = vocabulary.dtype();
+  GN_ASSIGN_OR_RETURN(Tensor keys, Tensor::Allocate(dtype, request.shape));
+  for (int64_t i = 0; i < keys.size(); ++i) {
+    CopyElements(dtype, vocabulary.data() + chosen.value.data<int64_t>()[i] * SizeOf(dtype),
+                 keys.mutable_data() + i * SizeOf(dtype), 1);
   }
-  return wire::Delimited(1,
-                         wire::Delimited(1, key) + wire::Delimited(2, wire::Delimited(kind, list)));
-}
-
-std::vector<std::string> DenseKeys(const Reader& parser) {
-  const Node& node = *parser.node;
-  if (node.Is("ParseSingleExample"_op)) return node.attrs["dense_keys"_attr].strings();
-  const bool has_one_list = node.Is("ParseExampleV2"_op);
-  const int64_t first = has_one_list ? 3 : 2 + node.attrs["Nsparse"].integer();
-  const int64_t count = has_one_list ? 1 : node.attrs["Ndense"].integer();
-  std::vector<std::string> keys;
-  for (int64_t input = first; input < first + count; ++input) {
-    const Tensor& names = parser.info(static_cast<int>(input)).constant;
-    if (names.dtype() != DType::kString) return {};
-    for (const std::string& name : names.values<std::string>()) keys.push_back(name);
+  if (dtype != request.dtype) {
+    GN_ASSIGN_OR_RETURN(keys, Convert(keys, request.dtype));
   }
-  return keys;
-}
-
-// A tf.Example with every dense feature that the parsers ask for.
-std::string ExampleRecord(absl::Span<const Reader> parsers, absl::string_view image_file) {
-  constexpr int64_t kMaxValues = 1 << 24;
-  std::string features;
-  for (const Reader& parser : parsers) {
-    const std::vector<std::string> keys = DenseKeys(parser);
-    const auto& types = parser.node->attrs["Tdense"_attr].types();
-    const auto& shapes = parser.node->attrs["dense_shapes"_attr].shapes();
-    for (size_t i = 0; i < std::min({keys.size(), types.size(), shapes.size()}); ++i) {
-      const int64_t count = shapes[i].num_elements();
-      if (count < 0 || count > kMaxValues) continue;
-      features += FeatureEntry(keys[i], types[i], count, count == 1 ? image_file : "");
-    }
-  }
-  return wire::Delimited(1, features);
+  return Example{std::move(keys), Str("random keys of a table of ", vocabulary.size()),
+                 /*is_random=*/true};
 }
 
 // One second of a sawtooth wave, as 16-bit samples of one channel.
@@ -219,28 +185,35 @@ std::string WavFile() {
   return file + body;
 }
 
-// A string that the readers can take, and what to call it.
-std::pair<std::string, std::string> TextFor(const ExampleRequest& request) {
+StatusOr<Example> Repeated(const ExampleRequest& request, const std::string& text,
+                           std::string description) {
+  GN_ASSIGN_OR_RETURN(Tensor value, Tensor::Allocate(DType::kString, request.shape));
+  GN_RETURN_IF_ERROR(FillStrings(value, 0, text));
+  return Example{std::move(value), std::move(description)};
+}
+
+StatusOr<Example> MakeStrings(const ExampleRequest& request) {
   const absl::string_view image = request.image_file;
   std::vector<Reader> parsers;
   for (const Reader& reader : request.readers) {
     if (reader.node->Is("DecodeBase64"_op)) {
-      return {absl::WebSafeBase64Escape(image),
-              image.empty() ? "no text" : "an image file in base 64"};
+      return Repeated(request, absl::WebSafeBase64Escape(image),
+                      image.empty() ? "no text" : "an image file in base 64");
     }
-    if (reader.node->Is("DecodeWav"_op)) return {WavFile(), "a WAV file of one second"};
+    if (reader.node->Is("DecodeWav"_op)) {
+      return Repeated(request, WavFile(), "a WAV file of one second");
+    }
     if (reader.input == 0 && reader.node->Has(kParsesExamples)) parsers.push_back(reader);
   }
-  if (!parsers.empty()) return {ExampleRecord(parsers, image), "tf.Examples of zeros"};
-  if (!image.empty()) return {std::string(image), "an image file"};
-  return {"1", "the text \"1\""};  // It is a word, a number and a CSV field.
-}
-
-StatusOr<Example> MakeStrings(const ExampleRequest& request) {
-  const auto [text, description] = TextFor(request);
-  GN_ASSIGN_OR_RETURN(Tensor value, Tensor::Allocate(DType::kString, request.shape));
-  GN_RETURN_IF_ERROR(FillStrings(value, 0, text));
-  return Example{std::move(value), description};
+  if (!parsers.empty()) {
+    const ExampleRecord record = MakeExampleRecord(parsers, request.open_size, image);
+    GN_ASSIGN_OR_RETURN(Example example, Repeated(request, record.bytes, record.description));
+    example.has_open_size = record.has_steps;
+    return example;
+  }
+  if (request.vocabulary.dtype() == DType::kString) return MakeKeys(request);
+  if (!image.empty()) return Repeated(request, std::string(image), "an image file");
+  return Repeated(request, "1", "the text \"1\"");  // It is a word, a number and a CSV field.
 }
 
 }  // namespace
@@ -260,14 +233,19 @@ StatusOr<std::string> ExampleImageFile(const Module& module, int64_t side) {
     }
   }
   if (!decodes) return "";
-  GN_ASSIGN_OR_RETURN(const Example image, MakeNumbers({"image", DType::kUint8, {side, side, 3}}));
+  GN_ASSIGN_OR_RETURN(const Example image, MakeExample({"image", DType::kUint8, {side, side, 3}}));
   return needs_png ? EncodePng(image.value, /*compression=*/-1) : EncodeJpeg(image.value, {});
 }
 
 StatusOr<Example> MakeExample(const ExampleRequest& request) {
   GN_REQUIRE(SizeOf(request.dtype) > 0 && !IsObject(request.dtype), "no ", request.dtype,
              " value can be made up");
-  return request.dtype == DType::kString ? MakeStrings(request) : MakeNumbers(request);
+  if (request.dtype == DType::kString) return MakeStrings(request);
+  // A table's keys must also suit whatever else reads them as indices.
+  if (IsInteger(request.vocabulary.dtype()) && !IndexRange(request.readers)) {
+    return MakeKeys(request);
+  }
+  return MakeNumbers(request, RangeFor(request));
 }
 
 }  // namespace grapnel

@@ -10,26 +10,18 @@
 #include "graph/checked_names.h"
 #include "graph/inlining_limit.h"
 #include "graph/order.h"
+#include "grappler/composite_inputs.h"
 #include "grappler/convert_input.h"
 #include "grappler/default_fetches.h"
 #include "grappler/example_feeds.h"
 #include "grappler/inlined_size.h"
+#include "grappler/step_names.h"
 #include "grappler/step_setup.h"
 
 namespace grapnel {
 namespace {
 
 using Names = std::vector<std::string>;
-using SignatureTensors = std::vector<SignatureTensor>;
-
-// "'a', 'b', 'c' and 4 more".
-std::string ListNames(const Names& names) {
-  constexpr size_t kMaxListed = 6;
-  const std::string listed =
-      absl::StrJoin(absl::MakeConstSpan(names).subspan(0, kMaxListed), "', '");
-  return Str("'", listed, "'",
-             names.size() > kMaxListed ? Str(" and ", names.size() - kMaxListed, " more") : "");
-}
 
 PartialShape DeclaredShape(const Graph& graph, Value value) {
   const Node& node = graph.node(value.node);
@@ -47,6 +39,7 @@ class ItemBuilder {
 
   StatusOr<BuiltItem> Build() && {
     GN_REQUIRE(request_.batch >= 0, "the batch size ", request_.batch, " is negative");
+    GN_REQUIRE(request_.length >= 0, "the length ", request_.length, " is negative");
     GN_RETURN_IF_ERROR(ChooseSignature());
     GN_RETURN_IF_ERROR(AddFetches());
     GN_RETURN_IF_ERROR(AddGivenInputs());
@@ -58,7 +51,7 @@ class ItemBuilder {
     AddInitializers();
     GN_RETURN_IF_ERROR(AddMissingInputs());
     AddKeptNames();
-    AddFeedLabels();
+    for (const Feed& feed : item_.feeds) built_.feed_labels.push_back(names_.OfInput(feed.name));
     return std::move(built_);
   }
 
@@ -70,19 +63,6 @@ class ItemBuilder {
 
   bool Exists(const std::string& name) const {
     return graph_.Find(TensorName::Parse(name).node) != kNoNode;
-  }
-
-  // A name of the graph wins over a key of the signature.
-  const std::string& Translate(const std::string& name, const SignatureTensors& tensors) const {
-    if (Exists(name)) return name;
-    const auto found = std::ranges::find(tensors, name, &SignatureTensor::key);
-    return found == tensors.end() ? name : found->name;
-  }
-
-  StatusOr<Value> ResolveInput(const std::string& name) const {
-    StatusOr<Value> value = graph_.ResolveValue(Translate(name, signature_.inputs));
-    GN_RETURN_IF_ERROR(WithContext(value.status(), "input '", name, "'"));
-    return value;
   }
 
   // The values that the step is fed, so far.
@@ -124,8 +104,6 @@ class ItemBuilder {
   StatusOr<Names> ChooseFetches() {
     Names names = request_.fetches;
     if (!names.empty()) return names;
-    for (const SignatureTensor& output : signature_.outputs) names.push_back(output.name);
-    if (!names.empty()) return names;
     for (const char* key : {"train_op", "outputs"}) {
       const auto found = model_.collections.find(key);
       if (found == model_.collections.end()) continue;
@@ -138,11 +116,20 @@ class ItemBuilder {
   }
 
   Status AddFetches() {
-    GN_ASSIGN_OR_RETURN(built_.fetch_labels, ChooseFetches());
-    for (const std::string& label : built_.fetch_labels) {
-      const std::string& name = item_.fetches.emplace_back(Translate(label, signature_.outputs));
+    if (request_.fetches.empty() && !signature_.outputs.empty()) {
+      for (const SignatureTensor& output : signature_.outputs) {
+        built_.fetch_labels.push_back(output.key);
+        item_.fetches.push_back(output.name);
+      }
+    } else {
+      GN_ASSIGN_OR_RETURN(built_.fetch_labels, ChooseFetches());
+      for (const std::string& label : built_.fetch_labels) {
+        GN_ASSIGN_OR_RETURN(item_.fetches.emplace_back(), names_.ResolveFetch(label));
+      }
+    }
+    for (const std::string& name : item_.fetches) {
       const StatusOr<NodeId> id = graph_.ResolveNode(name);
-      GN_RETURN_IF_ERROR(WithContext(id.status(), "fetch '", label, "'"));
+      GN_RETURN_IF_ERROR(WithContext(id.status(), "fetch '", name, "'"));
       const bool is_bare = TensorName::Parse(name).port == TensorName::kNoPort;
       if (absl::StartsWith(name, "^") || (is_bare && graph_.node(*id).outputs.empty())) {
         targets_.push_back(*id);
@@ -154,17 +141,22 @@ class ItemBuilder {
   }
 
   // Checks a shape that the user gave, and learns from it how large open dimensions are.
-  Status AdoptShape(Value value, const Shape& shape) {
+  Status AdoptShape(Value value, const Dims& shape) {
     const PartialShape declared = DeclaredShape(graph_, value);
-    GN_REQUIRE(declared.Accepts(shape), "takes the shape ", declared, ", not ", shape);
-    if (declared.rank() > 0 && !IsKnown(declared.dim(0)) && !batch_) batch_ = shape[0];
-    if (declared.rank() > 1 && !IsKnown(declared.dim(1))) inner_size_ = shape[1];
+    GN_REQUIRE(declared.Merge(shape).ok(), "takes the shape ", declared, ", not ",
+               PartialShape(shape));
+    for (int axis = 0; axis < declared.rank(); ++axis) {
+      if (IsKnown(declared.dim(axis)) || !IsKnown(shape[axis])) continue;
+      if (axis == 0 && !batch_) batch_ = shape[0];
+      if (axis == 1) likely_length_ = shape[1];
+      if (std::ranges::count(given_sizes_, shape[axis]) == 0) given_sizes_.push_back(shape[axis]);
+    }
     return OkStatus();
   }
 
   Status AddGivenInputs() {
     for (const Feed& input : request_.inputs) {
-      GN_ASSIGN_OR_RETURN(const Value value, ResolveInput(input.name));
+      GN_ASSIGN_OR_RETURN(const Value value, names_.ResolveInput(input.name));
       StatusOr<Tensor> tensor = ConvertInput(input.value, graph_.dtype(value));
       const Status status = tensor.ok() ? AdoptShape(value, tensor->shape()) : tensor.status();
       GN_RETURN_IF_ERROR(WithContext(status, "input '", input.name, "'"));
@@ -176,17 +168,20 @@ class ItemBuilder {
 
   Status AddGivenShapes() {
     for (const ShapeRequest& request : request_.shapes) {
-      GN_ASSIGN_OR_RETURN(const Value value, ResolveInput(request.name));
+      GN_ASSIGN_OR_RETURN(const Value value, names_.ResolveInput(request.name));
       GN_RETURN_IF_ERROR(
           WithContext(AdoptShape(value, request.shape), "input '", request.name, "'"));
+      const PartialShape shape = request.shape;
       const auto given = given_.find(value);
       if (given == given_.end()) {
-        missing_[value] = request.shape;
+        const StatusOr<PartialShape> merged = missing_[value].Merge(shape);
+        GN_REQUIRE(merged.ok(), "`shapes` gives input '", request.name, "' both ", missing_[value],
+                   " and ", shape);
+        missing_[value] = *merged;
         continue;
       }
-      GN_REQUIRE(given->second.value.shape() == request.shape, "input '", request.name,
-                 "' has the shape ", given->second.value.shape(), ", but `shapes` says ",
-                 request.shape);
+      GN_REQUIRE(shape.Accepts(given->second.value.shape()), "input '", request.name,
+                 "' has the shape ", given->second.value.shape(), ", but `shapes` says ", shape);
     }
     return OkStatus();
   }
@@ -340,9 +335,12 @@ class ItemBuilder {
   std::vector<Value> OpenInputs(const Graph& graph, const std::vector<bool>& needed) const {
     std::vector<Value> inputs;
     for (const NodeId id : graph.NodeIds()) {
-      if (needed[id] && (NeedsFeed(graph.node(id)) || assets_.contains({id}))) {
-        inputs.push_back({id});
-      }
+      if (!needed[id]) continue;
+      const Node& node = graph.node(id);
+      const NodeId indices = IndicesOfSparseShape(graph, node);
+      const bool lacks_sparse_shape =
+          request_.generate_values && indices != kNoNode && !given_.contains({indices});
+      if (NeedsFeed(node) || assets_.contains({id}) || lacks_sparse_shape) inputs.push_back({id});
     }
     return inputs;
   }
@@ -371,38 +369,85 @@ class ItemBuilder {
     for (const Value value : of_step) {
       if (!given_.contains(value)) item_.feeds.push_back(feeds.at(value));
     }
+    std::set<Value> read_at_start;
     for (size_t i = 0; i < of_init.size(); ++i) {
       for (const Value value : of_init[i]) item_.init[i].feeds.push_back(feeds.at(value));
+      read_at_start.insert(of_init[i].begin(), of_init[i].end());
     }
+    if (request_.generate_values) NoteUnreadInputs(needed, read_at_start);
     return OkStatus();
+  }
+
+  void NoteUnreadInputs(const std::vector<bool>& needed, const std::set<Value>& read_at_start) {
+    for (const Value value : Fed()) {
+      const auto reads_it = [&](Use use) {
+        return needed[use.node] && graph_.node(use.node).inputs[use.index] == value;
+      };
+      if (std::ranges::any_of(graph_.uses(value.node), reads_it) ||
+          std::ranges::count(fetches_, value) || read_at_start.contains(value)) {
+        continue;
+      }
+      Assume("Input '", names_.OfInput(graph_.NameOf(value)),
+             "' has no effect: the step does not read it.");
+    }
   }
 
   Status Generate(const std::set<Value>& values, const std::vector<bool>& needed,
                   std::map<Value, Feed>& feeds) {
     std::vector<MissingInput> inputs;
     for (const Value value : values) {
-      feeds[value] = {graph_.NameOf(value)};
+      const std::string name = graph_.NameOf(value);
+      feeds[value] = {name};
+      if (!request_.generate_values) continue;
+      if (!request_.is_run && IsObject(graph_.dtype(value))) {
+        Assume("Input '", names_.OfInput(name), "' is a ", graph_.dtype(value),
+               " of which nothing is known, so the model cannot be run.");
+        continue;
+      }
+      const PartialShape& stored = signature_shapes_[value];
       inputs.push_back(
-          {value, missing_.contains(value) ? missing_[value] : signature_shapes_[value]});
+          {value, missing_.contains(value) ? missing_[value] : stored, names_.KeyOfInput(name)});
+      inputs.back().shape = inputs.back().shape.Merge(stored).value_or(inputs.back().shape);
     }
     if (!request_.generate_values) return OkStatus();
     const std::optional<int64_t> batch = request_.batch > 0 ? request_.batch : batch_;
-    GN_ASSIGN_OR_RETURN(const std::vector<ExampleFeed> examples,
-                        MakeExampleFeeds(model_.module, item_.feeds, inputs, needed,
-                                         {batch, inner_size_, request_.seed}));
+    GN_ASSIGN_OR_RETURN(
+        const ExampleFeeds examples,
+        MakeExampleFeeds(model_.module, item_.feeds, inputs, needed,
+                         {batch, request_.length, likely_length_, given_sizes_, request_.seed}));
     for (size_t i = 0; i < inputs.size(); ++i) {
-      feeds[inputs[i].value] = examples[i].feed;
-      built_.generated_feeds.push_back(examples[i].feed.name);
-      Assume("Input '", examples[i].feed.name, "' is ", examples[i].description, ".");
+      const auto& [feed, description] = examples.feeds[i];
+      feeds[inputs[i].value] = feed;
+      built_.generated_feeds.push_back(feed.name);
+      Assume("Input '", names_.OfInput(feed.name), "' is ", description, ".");
     }
+    NoteSizes(examples);
     return OkStatus();
   }
 
-  void AddFeedLabels() {
-    for (const Feed& feed : item_.feeds) built_.feed_labels.push_back(feed.name);
-    for (const SignatureTensor& input : signature_.inputs) {
-      const StatusOr<Value> value = graph_.ResolveValue(input.name);
-      if (value.ok()) std::ranges::replace(built_.feed_labels, graph_.NameOf(*value), input.key);
+  // Of a step none of whose generated inputs has an open batch dimension.
+  int64_t FixedBatch(const ExampleFeeds& examples) const {
+    if (batch_) return *batch_;
+    for (const Feed& feed : item_.feeds) {
+      if (feed.value.rank() > 0) return feed.value.dim(0);
+    }
+    for (const ExampleFeed& example : examples.feeds) {
+      if (example.feed.value.rank() > 0) return example.feed.value.dim(0);
+    }
+    return 1;
+  }
+
+  void NoteSizes(const ExampleFeeds& examples) {
+    built_.batch = examples.batch > 0 ? examples.batch : FixedBatch(examples);
+    built_.length = examples.length;
+    if (request_.batch > 0 && request_.batch != built_.batch) {
+      Assume("`batch` has no effect: no generated input has an open batch dimension.");
+    }
+    if (request_.length > 0 && examples.length == 0) {
+      Assume("`length` has no effect: no generated input has an open dimension but its batch.");
+    }
+    if (request_.seed != 0 && !examples.is_random) {
+      Assume("`seed` has no effect: no input has random values.");
     }
   }
 
@@ -437,6 +482,7 @@ class ItemBuilder {
   GrapplerItem& item_;
 
   Signature signature_;
+  const StepNames names_{graph_, signature_};
   std::vector<Value> fetches_;
   std::vector<NodeId> targets_;
   std::vector<NodeId> enqueue_ops_;
@@ -447,7 +493,8 @@ class ItemBuilder {
   std::map<Value, PartialShape> missing_;  // To be generated, beside the needed placeholders.
   std::map<Value, PartialShape> signature_shapes_;
   std::optional<int64_t> batch_;
-  int64_t inner_size_ = 0;
+  int64_t likely_length_ = 0;
+  Dims given_sizes_;
 };
 
 }  // namespace

@@ -97,7 +97,8 @@ TEST(BuildItem, FollowsTheSignatureAndTakesItsKeys) {
   EXPECT_EQ(built.item.fetches, Names{"y:0"});
   EXPECT_EQ(built.fetch_labels, Names{"scores"});
   EXPECT_EQ(built.item.keep_feedable, Names{"x:0"});
-  EXPECT_EQ(built.assumptions, Names{"Input 'x:0' is float32[5,2] with random values in [0, 1)."});
+  EXPECT_EQ(built.assumptions,
+            Names{"Input 'features' is float32[5,2] with random values in [0, 1)."});
 }
 
 TEST(BuildItem, GeneratesSeededValuesThatTheReadersAccept) {

@@ -1,6 +1,7 @@
 // Who finally reads a value: what tells which made-up inputs are valid.
 #pragma once
 
+#include <string_view>
 #include <vector>
 
 #include "grappler/shapes.h"
@@ -17,10 +18,18 @@ struct Reader {
 
   // What is known of any of the node's inputs.
   const ValueInfo& info(int index) const;
+  // What the op's signature calls this input.
+  std::string_view argument() const;
 };
 
-// The nearest readers of a value of the main graph, and theirs in turn where they only move or
-// convert its elements, into functions too. It looks at no more than `max_steps` edges and outputs.
+// The signatures of the sparse ops call them `sparse_indices`, `a_indices` and the like.
+inline bool TakesSparseIndices(const Reader& reader) {
+  return reader.input == 0 && reader.argument().ends_with("indices");
+}
+
+// The nearest readers of a value of the main graph, and theirs in turn where they only move,
+// choose or convert its elements, into functions and out of them. It looks at no more than
+// `max_steps` edges and outputs.
 std::vector<Reader> FindReaders(const Module& module, const Shapes& shapes, Value value,
                                 int64_t max_steps);
 

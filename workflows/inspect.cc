@@ -32,6 +32,19 @@ Status SetKnownType(const Model& model, const Graph& graph, const Shapes& shapes
   return OkStatus();
 }
 
+StatusOr<std::vector<StepTensor>> InputsOf(const BuiltItem& built) {
+  const Graph& graph = built.item.module.graph;
+  std::vector<StepTensor> inputs;
+  for (const Feed& feed : built.item.feeds) {
+    StepTensor input{.name = built.feed_labels[inputs.size()], .tensor = feed.name};
+    GN_ASSIGN_OR_RETURN(const Value value, graph.ResolveValue(feed.name));
+    input.dtype = feed.value.valid() ? feed.value.dtype() : graph.dtype(value);
+    if (feed.value.valid()) input.shape = feed.value.shape();
+    inputs.push_back(std::move(input));
+  }
+  return inputs;
+}
+
 StatusOr<std::vector<StepTensor>> FetchesOf(const Subject& subject, const ModelSummary& summary,
                                             const Evaluator& evaluator) {
   const GrapplerItem& item = subject.built.item;
@@ -43,7 +56,8 @@ StatusOr<std::vector<StepTensor>> FetchesOf(const Subject& subject, const ModelS
   std::vector<StepTensor> fetches;
   auto output = summary.outputs.begin();
   for (size_t i = 0; i < item.fetches.size(); ++i) {
-    StepTensor& fetch = fetches.emplace_back(StepTensor{subject.built.fetch_labels[i]});
+    StepTensor& fetch = fetches.emplace_back(
+        StepTensor{.name = subject.built.fetch_labels[i], .tensor = item.fetches[i]});
     fetch.is_target = IsTarget(item.module.graph, item.fetches[i]).value_or(true) ||
                       output == summary.outputs.end();
     if (fetch.is_target) continue;
@@ -60,9 +74,10 @@ StatusOr<std::vector<StepTensor>> FetchesOf(const Subject& subject, const ModelS
 }  // namespace
 
 StatusOr<InspectResult> Inspect(const Scenario& scenario) {
-  GN_ASSIGN_OR_RETURN(const Setup setup, Setup::Create(scenario));
+  GN_ASSIGN_OR_RETURN(Setup setup, Setup::Create(scenario));
   GN_REQUIRE(!setup.is_in_tensorflow(), "`inspect` runs nothing, so it takes no `runtime`");
   GN_RETURN_IF_ERROR(setup.Passes().status());
+  setup.scenario().cluster.simulate = true;  // So that no input needs a value.
   GN_ASSIGN_OR_RETURN(const Subject subject, setup.Load());
   const Model& model = subject.model;
   InspectResult result{.assumptions = subject.built.assumptions,
@@ -71,10 +86,7 @@ StatusOr<InspectResult> Inspect(const Scenario& scenario) {
                        .function_count = model.module.functions.size(),
                        .tags = model.tags};
   for (const auto& [name, signature] : model.signatures) result.signatures.push_back(name);
-  for (const Feed& feed : subject.built.item.feeds) {
-    result.inputs.push_back(
-        {.name = feed.name, .dtype = feed.value.dtype(), .shape = feed.value.shape()});
-  }
+  GN_ASSIGN_OR_RETURN(result.inputs, InputsOf(subject.built));
 
   const CpuEvaluator evaluator(/*threads=*/1);
   const ThreadDeadline deadline(setup.timeout_seconds());

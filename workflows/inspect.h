@@ -10,10 +10,11 @@
 namespace grapnel::workflows {
 
 struct StepTensor {
-  std::string name;
+  std::string name;        // Its signature key, where it has one.
   bool is_target = false;  // An op that is only run, and so has no type.
   DType dtype = DType::kInvalid;
   PartialShape shape;
+  std::string tensor;  // Its name in the graph.
 };
 
 struct InspectResult {

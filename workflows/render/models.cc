@@ -1,4 +1,6 @@
 // Models that were inspected, optimized or reported on, and the listings.
+#include <algorithm>
+
 #include "absl/strings/str_join.h"
 #include "formats/files.h"
 #include "workflows/inspect.h"
@@ -10,22 +12,27 @@ namespace grapnel::workflows {
 namespace {
 
 void AddTensors(const InspectResult& result, Answer& answer) {
-  Table table({"role", "type", "name"});
+  const auto has_key = [](const StepTensor& tensor) { return tensor.name != tensor.tensor; };
+  const bool has_keys =
+      std::ranges::any_of(result.inputs, has_key) || std::ranges::any_of(result.fetches, has_key);
+  Table table({"role", "type", "name", has_keys ? "tensor" : ""});
   const auto add = [&](const std::string& role, const StepTensor& tensor) {
     const PartialShape& shape = tensor.shape;
     const std::string dtype = tensor.dtype == DType::kInvalid ? "unknown" : Str(tensor.dtype);
     const std::vector dims(shape.dims().begin(), shape.dims().end());
     answer.json[role + "s"].push_back({{"name", tensor.name},
+                                       {"tensor", tensor.tensor},
                                        {"dtype", dtype},
                                        {"shape", shape.has_rank() ? Json(dims) : Json()}});
-    table.Add({role, Str(dtype, shape.has_rank() ? Str(shape) : " of unknown shape"), tensor.name});
+    table.Add({role, Str(dtype, shape.has_rank() ? Str(shape) : " of unknown shape"), tensor.name,
+               has_keys ? tensor.tensor : ""});
   };
   for (const char* key : {"inputs", "outputs", "targets"}) answer.json[key] = Json::array();
   for (const StepTensor& input : result.inputs) add("input", input);
   for (const StepTensor& fetch : result.fetches) {
     if (fetch.is_target) {
       answer.json["targets"].push_back(fetch.name);
-      table.Add({"target", "", fetch.name});
+      table.Add({"target", "", fetch.name, has_keys ? fetch.tensor : ""});
     } else {
       add("output", fetch);
     }
