@@ -3,10 +3,42 @@
 #include "commands/definitions.h"
 #include "formats/files.h"
 #include "workflows/inspect.h"
+#include "workflows/measure_sweep.h"
+#include "workflows/render/sweeps.h"
 #include "workflows/run.h"
 #include "workflows/simulate.h"
 
 namespace grapnel::commands {
+namespace {
+
+void AddSizeSweeps(OptionTable& options, std::vector<int64_t>& batches,
+                   std::vector<int64_t>& lengths) {
+  options.Integers<int64_t>("batches", batches, 1, kMostBatch, "Sweeps batch sizes: 1,8,32");
+  options.Integers<int64_t>("lengths", lengths, 1, kMostBatch,
+                            "Sweeps the inputs' other unknown dimensions: 16,128");
+}
+
+Status AppendPrices(const OptionValue& value, std::vector<double>& prices) {
+  constexpr double kMostPrice = 1e9;
+  for (const OptionValue& price : ToList(value)) {
+    GN_ASSIGN_OR_RETURN(prices.emplace_back(), ToNumber(price, 0, kMostPrice));
+  }
+  return OkStatus();
+}
+
+template <typename Result>
+StatusOr<Reply> ReplyWithCost(const Result& result, std::optional<double> price,
+                              const Command& command) {
+  Reply reply{workflows::Render(result, command.rendering)};
+  // Large requests are paid for too, so their mean counts.
+  const Measurement& measured = result.measurement;
+  const double micros =
+      measured.requests ? measured.requests->mean_micros : measured.step_micros.estimate;
+  if (price) AddCost(*price, micros, reply.answer);
+  return reply;
+}
+
+}  // namespace
 
 void DefineInspect(Command& command) { AddScenario(command, Bind(command, workflows::Inspect)); }
 
@@ -20,15 +52,45 @@ void DefineRun(Command& command) {
   AddTargetOptions(command.options, request.scenario.cluster);
 }
 
+// One measurement, or a sweep where there are batches, lengths or several counts of threads.
 void DefineMeasure(Command& command) {
-  workflows::MeasureRequest& request = Bind(command, workflows::Measure);
+  auto& request = command.Own<workflows::MeasureRequest>();
+  auto& sweep = command.Own<workflows::MeasureSweepRequest>();
+  OptionTable& options = command.options;
   command.runs_in_one_session = true;
   AddRunningScenario(command, request.scenario);
+  OptionTable swept;
+  Option& threads = *options.Find("threads");
+  const std::string group = threads.group;
+  threads = swept.Integers("threads", sweep.threads, 1, kMostThreads,
+                           threads.help + "; 1,2,4 sweeps them");
+  threads.group = group;
+  AddSizeSweeps(options, sweep.batches, sweep.lengths);
+  options.Number("price", sweep.price, "Of this machine for an hour: adds what requests cost");
   AddCostOptions(command, request.files);
-  AddTargetOptions(command.options, request.scenario.cluster);
+  AddTargetOptions(options, request.scenario.cluster);
+
+  command.finish_request = [&]() -> Status {
+    if (sweep.threads.size() == 1) request.scenario.runtime.threads = sweep.threads[0];
+    command.runs_in_one_session =
+        sweep.batches.empty() && sweep.lengths.empty() && sweep.threads.size() <= 1;
+    GN_REQUIRE(command.runs_in_one_session ||
+                   (request.files.trace.empty() && request.files.save_costs.empty()),
+               "`trace` and `save_costs` take one batch size, length and number of threads");
+    return OkStatus();
+  };
+  command.run = [&]() -> StatusOr<Reply> {
+    if (!command.runs_in_one_session) {
+      sweep.scenario = request.scenario;
+      return ReplyWith(workflows::MeasureSweep(sweep), command);
+    }
+    GN_ASSIGN_OR_RETURN(const workflows::MeasureResult result, workflows::Measure(request));
+    return ReplyWithCost(result, sweep.price, command);
+  };
 }
 
-// One simulation, or a sweep where there are batches, or several devices or counts of replicas.
+// One simulation, or a sweep where there are batches, lengths, or several devices or counts of
+// replicas.
 void DefineSimulate(Command& command) {
   auto& sweep = command.Own<workflows::SweepRequest>();
   auto& files = command.Own<workflows::CostFiles>();
@@ -38,7 +100,12 @@ void DefineSimulate(Command& command) {
   AddScenario(command, sweep.scenario);
   options.Find("device")->help =
       "A catalog name (see `devices`), 4xh100 or a profile file; t4,a100 sweeps them";
-  options.Integers<int64_t>("batches", sweep.batches, 1, kMostBatch, "Sweeps batch sizes: 1,8,32");
+  AddSizeSweeps(options, sweep.batches, sweep.lengths);
+  options
+      .Add("price", Option::Count::kMany,
+           "Of each device for an hour, in their order: adds what requests cost",
+           [&sweep](const OptionValue& value) { return AppendPrices(value, sweep.prices); })
+      .Placeholder("N,...");
   AddCostOptions(command, files);
   AddSimulatorOptions(options, cluster.simulator, &sweep.replicas);
   AddRunConfigOptions(options, cluster);
@@ -48,16 +115,17 @@ void DefineSimulate(Command& command) {
       sweep.devices = absl::StrSplit(cluster.device, ',');
     }
     if (sweep.replicas.size() == 1) cluster.simulator.replicas = sweep.replicas[0];
-    command.runs_in_one_session =
-        sweep.devices.empty() && sweep.batches.empty() && sweep.replicas.size() <= 1;
+    command.runs_in_one_session = sweep.devices.empty() && sweep.batches.empty() &&
+                                  sweep.lengths.empty() && sweep.replicas.size() <= 1;
     GN_REQUIRE(command.runs_in_one_session || (files.trace.empty() && files.save_costs.empty()),
                "`trace` and `save_costs` take one device, batch size and number of replicas");
-    return OkStatus();
+    return sweep.CheckPrices();
   };
-  command.run = [&] {
-    return command.runs_in_one_session
-               ? ReplyWith(workflows::Simulate({sweep.scenario, files}), command)
-               : ReplyWith(workflows::Sweep(sweep), command);
+  command.run = [&]() -> StatusOr<Reply> {
+    if (!command.runs_in_one_session) return ReplyWith(workflows::Sweep(sweep), command);
+    GN_ASSIGN_OR_RETURN(const workflows::SimulateResult result,
+                        workflows::Simulate({sweep.scenario, files}));
+    return ReplyWithCost(result, sweep.PriceOf(0), command);
   };
 }
 

@@ -1,6 +1,7 @@
 #include "commands/table.h"
 
 #include "commands/definitions.h"
+#include "commands/idle_options.h"
 #include "workflows/inspect.h"
 
 namespace grapnel::commands {
@@ -40,6 +41,7 @@ constexpr Definition kDefinitions[] = {
 std::unique_ptr<Command> CommandOf(const Definition& definition) {
   auto command = std::make_unique<Command>(definition.name, definition.description);
   definition.define(*command);
+  NameIdleOptions(*command);
   return command;
 }
 

@@ -144,7 +144,7 @@ TEST(ExampleFeeds, MakeAShapelessPredicateAScalar) {
     y = MatMul(scaled, w)
   )",
                                 {.fetches = {"y"}});
-  EXPECT_EQ(Fed(built, "phase").ToString(1), "bool[]{false}");
+  EXPECT_EQ(Fed(built, "phase").ToString(1), "bool[]{0}");
   EXPECT_EQ(Fed(built, "x").shape(), (Shape{1, 5}));
 }
 

@@ -81,6 +81,16 @@ sh_test(
 )
 
 sh_test(
+    name = "sweeps_test",
+    srcs = ["sweeps_test.py"],
+    data = [
+        "cli_test.py",
+        "//tools:grapnel",
+    ],
+    env = {"PYTHONDONTWRITEBYTECODE": "1"},
+)
+
+sh_test(
     name = "verdicts_test",
     srcs = ["verdicts_test.py"],
     data = [

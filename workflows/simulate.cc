@@ -6,9 +6,11 @@
 #include "clusters/virtual_cluster.h"
 #include "experiments/calibrate_gpu.h"
 #include "formats/files.h"
+#include "grappler/request_set.h"
 #include "workflows/overwrites.h"
 #include "workflows/setup.h"
 #include "workflows/source_of_step.h"
+#include "workflows/sweep.h"
 
 namespace grapnel::workflows {
 namespace {
@@ -20,7 +22,7 @@ StatusOr<Setup> SimulatedSetup(Scenario scenario, const SweptOptions& swept = {}
 
 // Of the prepared step.
 StatusOr<Simulation> SimulationOf(const VirtualCluster& cluster, const SimulatorOptions& options,
-                                  const GrapplerItem& item) {
+                                  const BuiltItem& built) {
   std::vector<std::string> names;
   for (const Workload::Loop& loop : cluster.workload().loops) names.push_back(loop.name);
   for (const auto& [name, count] : options.trips) {
@@ -29,24 +31,21 @@ StatusOr<Simulation> SimulationOf(const VirtualCluster& cluster, const Simulator
   }
   return Simulation{.device = cluster.machine().name,
                     .fitted_to = cluster.machine().devices[0].profile->fitted_to(),
-                    .batch = BatchOf(item),
+                    .batch = built.batch,
                     .replicas = cluster.simulation_options().data_parallel.replicas,
                     .prediction = cluster.prediction(),
-                    .loops = cluster.workload().loops};
+                    .loops = cluster.workload().loops,
+                    .length = built.length};
 }
 
-StatusOr<Simulation> Predict(const Setup& setup, const GrapplerItem& item) {
+StatusOr<Simulation> Predict(const Setup& setup, const BuiltItem& built) {
+  const GrapplerItem& item = built.item;
   const Scenario& scenario = setup.scenario();
-  scenario.progress(Str("simulating ", scenario.cluster.device, " at batch ", BatchOf(item)));
+  scenario.progress(Str("simulating ", scenario.cluster.device, " at batch ", built.batch));
   GN_ASSIGN_OR_RETURN(const auto cluster, setup.NewVirtualCluster());
   GN_RETURN_IF_ERROR(cluster->Initialize(item));
   GN_RETURN_IF_ERROR(cluster->Prepare(item.module, item.feeds, item.fetches));
-  return SimulationOf(*cluster, scenario.cluster.simulator, item);
-}
-
-template <typename T>
-std::vector<T> OrOnly(const std::vector<T>& values, const T& only) {
-  return values.empty() ? std::vector{only} : values;
+  return SimulationOf(*cluster, scenario.cluster.simulator, built);
 }
 
 }  // namespace
@@ -69,7 +68,8 @@ StatusOr<SimulateResult> Simulate(const SimulateRequest& request) {
   GN_ASSIGN_OR_RETURN(result.measurement, setup.MeasureStep(*cluster, subject.built.item));
   GN_ASSIGN_OR_RETURN(const GrapplerItem item, TracedItem(subject.built.item, result.measurement));
   GN_ASSIGN_OR_RETURN(result.simulation,
-                      SimulationOf(*simulated, request.scenario.cluster.simulator, item));
+                      SimulationOf(*simulated, request.scenario.cluster.simulator, subject.built));
+  if (result.measurement.requests) result.simulation.batch = BatchOf(item);
   const Prediction& prediction = result.simulation.prediction;
   result.measurement.step_micros = {prediction.micros, prediction.low_micros,
                                     prediction.high_micros};
@@ -78,29 +78,43 @@ StatusOr<SimulateResult> Simulate(const SimulateRequest& request) {
   return result;
 }
 
+Status SweepRequest::CheckPrices() const {
+  const size_t count = std::max<size_t>(devices.size(), 1);
+  GN_REQUIRE(prices.empty() || prices.size() == count,
+             "`price` needs one value for each device: ", count, ", not ", prices.size());
+  return OkStatus();
+}
+
+std::optional<double> SweepRequest::PriceOf(size_t device) const {
+  return device < prices.size() ? std::optional(prices[device]) : std::nullopt;
+}
+
 StatusOr<SweepResult> Sweep(const SweepRequest& request) {
   GN_REQUIRE(!request.scenario.existing_cluster && !request.scenario.cluster_factory,
              "a sweep makes its own clusters");
+  GN_RETURN_IF_ERROR(request.CheckPrices());
   GN_ASSIGN_OR_RETURN(Setup setup,
                       SimulatedSetup(request.scenario, {request.devices, request.replicas}));
   Scenario& point = setup.scenario();
   const std::vector devices = OrOnly(request.devices, point.cluster.device);
   const std::vector counts = OrOnly(request.replicas, point.cluster.simulator.replicas.value_or(1));
   SweepResult result;
-  for (const int64_t batch : OrOnly(request.batches, point.step.batch)) {
-    point.step.batch = batch;
-    GN_ASSIGN_OR_RETURN(Subject subject, setup.Load());
-    GN_RETURN_IF_ERROR(KeepMiddlingRequest(subject.built));
-    if (result.rows.empty()) result.assumptions = subject.built.assumptions;
-    for (const std::string& device : devices) {
+  const auto predict = [&](BuiltItem built) -> Status {
+    const bool has_requests = built.item.requests && built.item.requests->size() > 1;
+    GN_RETURN_IF_ERROR(KeepMiddlingRequest(built));
+    if (has_requests) built.batch = BatchOf(built.item);
+    if (result.rows.empty()) result.assumptions = built.assumptions;
+    for (size_t device = 0; device < devices.size(); ++device) {
       for (const int replicas : counts) {
-        point.cluster.device = device;
+        point.cluster.device = devices[device];
         point.cluster.simulator.replicas = replicas;
-        GN_ASSIGN_OR_RETURN(Simulation row, Predict(setup, subject.built.item));
-        result.rows.push_back(std::move(row));
+        GN_ASSIGN_OR_RETURN(result.rows.emplace_back(), Predict(setup, built));
+        result.rows.back().price = request.PriceOf(device);
       }
     }
-  }
+    return OkStatus();
+  };
+  GN_RETURN_IF_ERROR(SweepSizes(setup, request.batches, request.lengths, predict));
   return result;
 }
 

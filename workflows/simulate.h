@@ -21,6 +21,8 @@ struct Simulation {
   int replicas = 1;
   Prediction prediction;
   std::vector<Workload::Loop> loops;
+  int64_t length = 0;           // As in BuiltItem.
+  std::optional<double> price;  // Of one replica's hardware for an hour.
 };
 
 struct SimulateRequest {
@@ -40,15 +42,21 @@ StatusOr<SimulateResult> Simulate(const SimulateRequest& request);
 
 // An empty list stands for the scenario's one value.
 struct SweepRequest {
+  Status CheckPrices() const;
+  std::optional<double> PriceOf(size_t device) const;
+
   Scenario scenario;
   std::vector<std::string> devices;
   std::vector<int64_t> batches;
   std::vector<int> replicas;
+  std::vector<int64_t> lengths;
+  std::vector<double> prices;  // For an hour: none, or one for each device.
 };
 
 struct SweepResult {
   Assumptions assumptions;
-  std::vector<Simulation> rows;  // By batch, then device, then replicas; whether or not they fit.
+  // By batch, then length, device and replicas; whether or not they fit.
+  std::vector<Simulation> rows;
 };
 
 StatusOr<SweepResult> Sweep(const SweepRequest& request);

@@ -6,9 +6,11 @@ grapnel_library(
     srcs = sources() + [
         "parts.h",
         "requests.h",
+    ],
+    hdrs = [
+        "render.h",
         "sweeps.h",
     ],
-    hdrs = ["render.h"],
     copts = [
         "-O0",
         "-U_FORTIFY_SOURCE",

@@ -9,4 +9,7 @@ struct Simulation;
 
 Json Outline(const Simulation& simulation);
 
+// What a million requests of one step each cost, at `price` an hour.
+void AddCost(double price, double step_micros, Answer& answer);
+
 }  // namespace grapnel::workflows

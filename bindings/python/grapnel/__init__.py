@@ -9,7 +9,20 @@ Long calls release the GIL and stop on Ctrl-C. Failures raise a subclass of `Err
 from grapnel import errors
 from grapnel._native import VERSION as __version__
 from grapnel.clusters import Cluster, RemoteCluster, SingleMachine, VirtualCluster
-from grapnel.commands import ab, command, inspect, load_test, measure, optimize, report, run, simulate, sweep, verify
+from grapnel.commands import (
+    ab,
+    command,
+    inspect,
+    load_test,
+    measure,
+    measure_sweep,
+    optimize,
+    report,
+    run,
+    simulate,
+    sweep,
+    verify,
+)
 from grapnel.errors import Error
 from grapnel.graph import Graph, Signature, load
 from grapnel.results import (
@@ -59,6 +72,7 @@ __all__ = [
     "load",
     "load_test",
     "measure",
+    "measure_sweep",
     "optimize",
     "report",
     "run",

@@ -1,9 +1,11 @@
 """The commands of the `grapnel` program, run in this process."""
 
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Unpack
 
+from grapnel import errors
 from grapnel._native import PathLike
 from grapnel._requests import ask, load_all, one_simulation
 from grapnel.graph import Model
@@ -11,6 +13,7 @@ from grapnel.options import (
     AbOptions,
     LoadOptions,
     MeasureOptions,
+    MeasureSweepOptions,
     OptimizeOptions,
     Options,
     ReportOptions,
@@ -38,7 +41,23 @@ def run(model: Model, **options: Unpack[Options]) -> Outputs:
 
 def measure(model: Model, **options: Unpack[MeasureOptions]) -> Measurement:
     """Time a step, and find where the time goes."""
-    return Measurement(ask("measure", [model], options))
+    answer = ask("measure", [model], options)
+    if "rows" in Result(answer).data:
+        raise errors.InvalidArgumentError("`measure` takes one batch, length and count of threads; use `measure_sweep`")
+    return Measurement(answer)
+
+
+def _as_rows(options: Mapping[str, Any]) -> dict[str, Any]:
+    """With `batches`, even one point comes as rows."""
+    rest = dict(options)
+    if "batches" not in rest:
+        rest["batches"] = rest.pop("batch", 1)
+    return rest
+
+
+def measure_sweep(model: Model, **options: Unpack[MeasureSweepOptions]) -> Result:
+    """Time a step for each of `batches`, each of `lengths` and each count of `threads`: see `data["rows"]`."""
+    return Result(ask("measure", [model], _as_rows(options)))
 
 
 def load_test(model: Model | None = None, **options: Unpack[LoadOptions]) -> Result:
@@ -53,8 +72,7 @@ def simulate(model: Model, **options: Unpack[SimulateOptions]) -> Measurement:
 
 def sweep(model: Model, **options: Unpack[SweepOptions]) -> Result:
     """Predict a step for each `device`, each of `batches` and each count of `replicas`: see `data["rows"]`."""
-    # With `batches`, even one simulation comes as rows.
-    return Result(ask("simulate", [model], {"batches": options.get("batch", 1), **options}))
+    return Result(ask("simulate", [model], _as_rows(options)))
 
 
 def optimize(model: Model, output: PathLike | None = None, **options: Unpack[OptimizeOptions]) -> Optimization:

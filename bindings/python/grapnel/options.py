@@ -12,8 +12,9 @@ class Options(TypedDict, total=False):
     """What every command on a model takes. Whatever is left out comes from the model."""
 
     inputs: Mapping[str, ArrayLike]
-    shapes: Mapping[str, Sequence[int]]
+    shapes: Mapping[str, Sequence[int | None]]
     batch: int
+    length: int
     fetches: str | Sequence[str]
     init: str | Sequence[str]
     tags: str | Sequence[str]
@@ -36,7 +37,7 @@ class Options(TypedDict, total=False):
     target: str
     tf_config: bool
     run_config: PathLike | Mapping[str, Any]
-    threads: int
+    threads: int | Sequence[int]  # Several are for `measure_sweep`.
     warmup: int
     steps: int
     timeout: float
@@ -48,6 +49,7 @@ class Options(TypedDict, total=False):
 
 class MeasureOptions(Options, total=False):
     top: int
+    price: float
     trace: PathLike
     save_costs: PathLike
 
@@ -84,6 +86,14 @@ class SimulateOptions(MeasureOptions, SimulationOptions, total=False):
 
 class SweepOptions(Options, SimulationOptions, total=False):
     batches: Sequence[int]
+    lengths: Sequence[int]
+    price: float | Sequence[float]
+
+
+class MeasureSweepOptions(Options, total=False):
+    batches: Sequence[int]
+    lengths: Sequence[int]
+    price: float
 
 
 class OptimizeOptions(Options, total=False):
