@@ -78,6 +78,18 @@ bool DecoderRuns(const Graph& graph, NodeId decoder, absl::Span<const Value> fed
          AnyNode(graph, above, [](const Node& node) { return node.Has(kControlFlow); });
 }
 
+// An iterator runs where the step makes it, from datasets that all have kernels, as it does once
+// a function that iterates has been inlined.
+bool IteratorRuns(const Graph& graph, NodeId reader, absl::Span<const Value> fed) {
+  const NodeId source = QueueOf(graph, graph.node(reader));
+  if (source == kNoNode) return false;
+  const Node& iterator = graph.node(source);
+  if (!iterator.Is("AnonymousIterator"_op) && !iterator.Is("AnonymousIteratorV3"_op)) return false;
+  const std::vector<bool> above = NeededNodes(graph, {}, {reader}, fed);
+  return AnyNode(graph, above, [](const Node& node) { return node.Is("MakeIterator"_op); }) &&
+         !AnyNode(graph, above, [](const Node& node) { return !node.spec; });
+}
+
 // Every output that could stand in for a pipeline, whether the step reads it or not.
 std::vector<Value> PossibleCuts(const Graph& graph, const absl::flat_hash_set<NodeId>& fillable,
                                 const std::vector<bool>& needed, const std::vector<bool>& prepared,
@@ -96,6 +108,7 @@ std::vector<Value> PossibleCuts(const Graph& graph, const absl::flat_hash_set<No
     const auto queue = IsDequeue(node) ? is_filled.find(QueueOf(graph, node)) : is_filled.end();
     if (!node.Has(kInputPipeline) && (queue == is_filled.end() || queue->second)) continue;
     if (node.Has(kDecodesImage) && DecoderRuns(graph, id, fed)) continue;
+    if (node.Has(kInputPipeline) && IteratorRuns(graph, id, fed)) continue;
     for (int port = 0; port < node.outputs.size(); ++port) {
       if (!IsObject(node.outputs[port].dtype)) cuts.push_back({id, port});
     }
@@ -152,7 +165,7 @@ NodeId GuessInitializer(const Graph& graph, NodeId holder) {
 bool NeedsFeed(const Node& node) { return node.Has(kPlaceholder) && node.inputs.empty(); }
 
 bool FillsResource(const Node& node) {
-  // Grapnel has no datasets, and so no spec of this op, but a model that is written must keep it.
+  // Grapnel has no spec of this op, but a model that is written must keep it.
   return Accesses(node, VariableAccess::kAssign) ||
          Accesses(node, ContainerAccess::kTable, ContainerAccess::kFill) ||
          node.op == "InitializeTableFromDataset";

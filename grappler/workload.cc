@@ -7,6 +7,7 @@
 #include "graph/checked_names.h"
 #include "graph/frames.h"
 #include "graph/interfaces/container_access.h"
+#include "graph/interfaces/function_argument.h"
 #include "graph/order.h"
 #include "grappler/calls.h"
 #include "grappler/trip_count.h"
@@ -255,7 +256,8 @@ class Builder {
                           &op.work.batch, &op.work.m, &op.work.k, &op.work.n}) {
       *count = Bounded(*count);
     }
-    if (!is_call && (!node.spec || node.Has(kCallsFunction))) op.guesses |= kGuessedOp;
+    if (!is_call && (!node.spec || node.Has(kCallsFunction) || node.As<FunctionArgument>()))
+      op.guesses |= kGuessedOp;
     if (node.Has(kConstant)) {
       op.storage = Storage::kConstant;
       op.stored_bytes = context.outputs[0].bytes();

@@ -12,6 +12,7 @@ KERNEL_INTERFACE = [
 ]
 
 KERNEL_HEADERS = [
+    "function_value.h",
     "handles.h",
     "kernel.h",
     "kernel_evaluator.h",

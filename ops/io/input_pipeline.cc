@@ -1,20 +1,13 @@
-// Iterators, readers and Python callbacks. None has a kernel: they are declared so
-// that their outputs have types and shapes, for which values can be generated.
+// Iterators, readers and Python callbacks. Only an iterator that a step makes for itself runs. The
+// rest are declared so that their outputs have types and shapes, for which values can be generated.
 #include "graph/work.h"
+#include "ops/io/element_shapes.h"
 #include "ops/named_dims.h"
 
 namespace grapnel {
 namespace {
 
 constexpr uint32_t kStatefulSource = kInputPipeline | kReadsState | kWritesState;
-
-Status ElementShapes(ShapeContext& context) {
-  const std::vector<PartialShape>& shapes = context.attr("output_shapes").shapes();
-  GN_REQUIRE(std::ssize(shapes) == context.num_outputs(), "there are ", shapes.size(),
-             " output_shapes for ", context.num_outputs(), " output_types");
-  for (int i = 0; i < context.num_outputs(); ++i) context.output(i).shape = shapes[i];
-  return OkStatus();
-}
 
 void RegisterIteratorOps(OpRegistry& ops) {
   const auto add = [&](const char* name, const char* signature, const std::string& attrs,
@@ -38,6 +31,7 @@ void RegisterIteratorOps(OpRegistry& ops) {
   for (const char* name : {"IteratorGetNext", "IteratorGetNextSync"}) {
     add(name, "(iterator: resource) -> (components: output_types)", element, ElementShapes);
   }
+  add("IteratorGetNextAsOptional", "(iterator: resource) -> (optional: variant)", element);
 }
 
 // Each op comes with reference handles and, as V2, with resources.
@@ -64,6 +58,14 @@ void RegisterReaderOps(OpRegistry& ops, const std::string& version, const std::s
 }
 
 }  // namespace
+
+Status ElementShapes(ShapeContext& context) {
+  const std::vector<PartialShape>& shapes = context.attr("output_shapes").shapes();
+  GN_REQUIRE(std::ssize(shapes) == context.num_outputs(), "there are ", shapes.size(),
+             " output_shapes for ", context.num_outputs(), " output_types");
+  for (int i = 0; i < context.num_outputs(); ++i) context.output(i).shape = shapes[i];
+  return OkStatus();
+}
 
 void RegisterInputPipelineOps(OpRegistry& ops) {
   RegisterIteratorOps(ops);
