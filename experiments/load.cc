@@ -252,8 +252,7 @@ StatusOr<LoadResult> RunLoad(const LoadTarget& target, const LoadPlan& plan) {
   const Load& load = plan.load;
   GN_REQUIRE((load.clients > 0) != (load.rate > 0), "a load has either `clients` or a `rate`");
   GN_REQUIRE(plan.seconds > 0, "`seconds` must be positive");
-  GN_REQUIRE(plan.requests == 0 || load.rate == 0,
-             "`steps` counts the requests of `clients`; a `rate` lasts for `seconds`");
+  GN_REQUIRE(plan.requests == 0 || load.rate == 0, "only a closed loop counts its requests");
   Senders senders;
   double usual_seconds = 0;
   if (plan.warmup != 0) {
@@ -280,9 +279,9 @@ StatusOr<LoadResult> RunLoad(const LoadTarget& target, const LoadPlan& plan) {
   GN_ASSIGN_OR_RETURN(LoadResult result,
                       LoadRun(target, plan, senders, limits).Run(load.ToString()));
   GN_RETURN_IF_ERROR(CheckAnswered(result));
-  GN_REQUIRE(result.answered + result.unfinished > 0, "no request arrived in ", plan.seconds,
-             " s at ", load.ToString(), "; raise `seconds`");
-  return result;
+  if (result.answered + result.unfinished > 0) return result;
+  return OutOfRange("no request arrived in ", plan.seconds, " s at ", load.ToString(),
+                    "; raise `seconds`");
 }
 
 StatusOr<bool> WarmUp(const LoadTarget& target, const LoadPlan& plan, int rounds) {

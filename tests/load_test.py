@@ -44,7 +44,7 @@ class LoadTest(cli_test.CommandTest):
     def test_a_step_that_always_fails_is_an_error(self):
         check = node("y", "CheckNumerics", "z", attrs=cli_test.FLOAT + 'attr { key: "message" value { s: "bad" } }')
         model = self.graph(INPUT, constant("zero", "DT_FLOAT", "float_val: 0"), node("z", "Div", "x", "zero"), check)
-        self.assert_refused(["load", model, *BRIEFLY], "node 'y'")
+        self.assert_refused(["load", model, *BRIEFLY], "node 'y'", "--data")
 
     def test_no_flag_is_ignored(self):
         for flags, named in [

@@ -132,11 +132,11 @@ class Investigation {
     GN_ASSIGN_OR_RETURN(passes_, setup_.PassesToRun());
     GN_RETURN_IF_ERROR(LoadMachines());
     GN_RETURN_IF_ERROR(MeasureStep());
+    Attempt("The latency under load", PutUnderLoad());
     Attempt("The prediction for this device", PredictHere());
     GN_RETURN_IF_ERROR(TryWrittenModels());
     Attempt("The passes' gain", PriceAllPasses());
     Attempt("The table of rewrites", PriceRewrites());
-    Attempt("The latency under load", PutUnderLoad());
     TryLargerBatch();
     Attempt("The prediction for other devices", PredictElsewhere());
     Attempt("Each pass's gain", PriceSinglePasses());

@@ -22,6 +22,8 @@ Status CheckFitsTogether(const LoadTestRequest& request, const Scenario& scenari
              "with a `target` only the load is searched, so there are no settings for `output`");
   GN_REQUIRE(scenario.timing.steps == 0 || (!request.load.seconds && !request.max_p99),
              "`steps` fixes the number of requests, and excludes `seconds` and `max_p99`");
+  GN_REQUIRE(scenario.timing.steps == 0 || request.load.rates.empty(),
+             "`steps` counts the requests of `clients`; a `rate` lasts for `seconds`");
   const bool has_model = HasModel(scenario);
   GN_REQUIRE(!scenario.cluster.target.empty() || (has_model && request.load.name.empty()),
              has_model ? "`name` needs" : "give a model, or", " a `target` that serves models");
@@ -37,7 +39,7 @@ Status RunEach(const LoadTestOptions& options, LoadBench& bench, LoadTestResult&
     StatusOr<LoadRow> row = bench.Run(bench.given_settings(), load,
                                       options.seconds.value_or(LoadBench::kDefaultSeconds));
     // The rows so far are worth having, even where a heavier load brings a server down.
-    if (!row.ok() && !result.rows.empty() && !absl::IsInvalidArgument(row.status())) {
+    if (!row.ok() && !result.rows.empty()) {
       result.notes.push_back(
           Str("Stopped at ", load.ToString(), ": ", row.status().message(), "."));
       result.is_cut_short = true;
@@ -125,9 +127,13 @@ StatusOr<LoadTestResult> LoadTest(const LoadTestRequest& request) {
   LoadTestResult result{.target = setup.scenario().cluster.target,
                         .price = request.price,
                         .max_p99 = request.max_p99};
-  const auto test = [&](LoadBench& bench) -> StatusOr<LoadTestResult> {
-    GN_RETURN_IF_ERROR(request.max_p99 ? Search(request, setup, start_nanos, bench, result)
-                                       : RunEach(request.load, bench, result));
+  const auto test = [&](LoadBench& bench, bool is_generated) -> StatusOr<LoadTestResult> {
+    const Status status = request.max_p99 ? Search(request, setup, start_nanos, bench, result)
+                                          : RunEach(request.load, bench, result);
+    if (absl::IsInvalidArgument(status) && is_generated && bench.has_sent())
+      return InvalidArgument(status.message(),
+                             "; the inputs were generated, and `data` gives real ones");
+    GN_RETURN_IF_ERROR(status);
     result.runtime = bench.runtime();
     for (std::string& note : bench.Notes()) result.notes.push_back(std::move(note));
     return std::move(result);
@@ -137,12 +143,12 @@ StatusOr<LoadTestResult> LoadTest(const LoadTestRequest& request) {
     result.assumptions = std::move(server.assumptions);
     result.notes = std::move(server.notes);
     LoadBench bench = LoadBench::ForServer(setup, std::move(server.target), request.load);
-    return test(bench);
+    return test(bench, server.has_generated_inputs);
   }
   GN_ASSIGN_OR_RETURN(const Subject subject, setup.Load());
   result.assumptions = subject.built.assumptions;
   GN_ASSIGN_OR_RETURN(LoadBench bench, LoadBench::ForItem(setup, subject.built.item, request.load));
-  return test(bench);
+  return test(bench, !subject.built.generated_feeds.empty());
 }
 
 }  // namespace grapnel::workflows

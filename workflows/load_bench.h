@@ -46,7 +46,8 @@ class LoadBench {
   // Bounds the warm-up of each new cluster, which by default is as long as a run.
   void set_warmup_seconds(double seconds) { warmup_seconds_ = seconds; }
 
-  // These two are of the runs so far.
+  // These are of the runs so far.
+  bool has_sent() const { return is_warm_; }
   const RuntimeInfo& runtime() const { return runtime_; }
   std::vector<std::string> Notes() const;
 

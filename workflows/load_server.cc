@@ -229,6 +229,7 @@ StatusOr<ServerUnderLoad> ReachServer(const Setup& given, const LoadTestOptions&
   GN_ASSIGN_OR_RETURN(RequestSample sample, RequestSample::Of(subject.built.item));
   GN_ASSIGN_OR_RETURN(std::vector<std::string> encoded,
                       EncodeRequests(*client, call, subject, sample));
+  server.has_generated_inputs = !subject.built.generated_feeds.empty();
   server.notes = NotesOn(sample);
   server.target = TargetFor(subject.built.item, sample);
   server.target.connect = ConnectorTo(scenario.cluster, name, std::move(encoded));

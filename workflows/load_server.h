@@ -11,6 +11,7 @@ struct ServerUnderLoad {
   LoadTarget target;
   Assumptions assumptions;
   std::vector<std::string> notes;
+  bool has_generated_inputs = false;
 };
 
 bool HasModel(const Scenario& scenario);
