@@ -138,6 +138,16 @@ RequestTimes TimesByRequest(const GrapplerItem& item, const RequestSample& sampl
   return result;
 }
 
+// Steps of different requests are no samples of one time, but whole passes are. Without a few of
+// those, the interval has to cover how the requests differ.
+Interval MedianOfPasses(const std::vector<double>& times, size_t pass_steps) {
+  constexpr size_t kFewestPasses = 3;
+  std::vector<double> medians;
+  for (auto pass = times.begin(); times.end() - pass >= pass_steps; pass += pass_steps)
+    medians.push_back(Median({pass, pass + pass_steps}));
+  return MedianInterval(medians.size() < kFewestPasses ? times : medians);
+}
+
 // Times the steps, and leaves the cluster with the request to trace.
 Status TimeOnRequests(Cluster& cluster, const GrapplerItem& item, const MeasureOptions& options,
                       std::vector<double>& times, Measurement& result) {
@@ -181,7 +191,7 @@ StatusOr<Measurement> Measure(Cluster& cluster, const GrapplerItem& item,
   GN_RETURN_IF_ERROR(item.requests ? TimeOnRequests(cluster, item, options, times, result)
                                    : TimeBursts(cluster, options, times));
   result.timed_steps = static_cast<int>(times.size());
-  result.step_micros = MedianInterval(std::move(times));
+  result.step_micros = MedianOfPasses(times, result.requests ? result.requests->use.used : 1);
   if (result.requests && IsPredicting(cluster)) {
     // A prediction does not vary, and an interval would only show how the requests do.
     const double micros = result.requests->median.micros;

@@ -93,6 +93,14 @@ TEST(MeasureOnRequests, SamplesASortedSetFromEndToEnd) {
   EXPECT_EQ(many.timed_steps % 1000, 0);
 }
 
+TEST(MeasureOnRequests, TheIntervalIsOfNoiseAndNotOfSizes) {
+  Sizes log;
+  Echo cluster(0, log);
+  const Interval micros = Must(Measure(cluster, ItemOf({10, 90}), {.steps = 20})).step_micros;
+  EXPECT_EQ(micros.low, 50);
+  EXPECT_EQ(micros.high, 50);
+}
+
 TEST(MeasureOnRequests, NamesTheRequestThatFails) {
   Sizes log;
   Echo cluster(0, log);
