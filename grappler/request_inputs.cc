@@ -6,6 +6,7 @@
 #include "graph/order.h"
 #include "grappler/convert_input.h"
 #include "grappler/request_features.h"
+#include "grappler/step_names.h"
 
 namespace grapnel {
 namespace {
@@ -16,6 +17,8 @@ std::vector<SignatureTensor> SignatureInputs(const Model& model, const ItemReque
   const auto found = model.signatures.find(SignatureNameOf(model, request));
   return found == model.signatures.end() ? std::vector<SignatureTensor>() : found->second.inputs;
 }
+
+std::string Listed(const Names& names) { return ListNames(names, /*most=*/40); }
 
 Names KeysOf(const StoredRequest& stored) {
   Names keys;
@@ -59,23 +62,20 @@ std::string SignatureNameOf(const Model& model, const ItemRequest& request) {
 StatusOr<StepInput> FindStepInput(const Model& model, const ItemRequest& request,
                                   const std::string& name) {
   const Graph& graph = model.module.graph;
-  const std::vector<SignatureTensor> keyed = SignatureInputs(model, request);
-  const auto resolve = [&](const std::string& text) {
-    const auto found = std::ranges::find(keyed, text, &SignatureTensor::key);
-    return graph.ResolveValue(found == keyed.end() ? text : found->name);
-  };
-  GN_ASSIGN_OR_RETURN(const Value value, resolve(name));
+  const Signature signature{SignatureInputs(model, request)};
+  const StepNames names(graph, signature);
+  GN_ASSIGN_OR_RETURN(const Value value, names.ResolveInput(name));
   const Node& node = graph.node(value.node);
   StepInput input{value.port == 0 ? node.name : graph.NameOf(value), graph.NameOf(value),
                   graph.dtype(value)};
   if (node.Has(kPlaceholder)) input.shape = node.attrs["shape"].shape();
-  for (const SignatureTensor& tensor : keyed) {
-    if (resolve(tensor.key) != StatusOr<Value>(value)) continue;
+  for (const SignatureTensor& tensor : signature.inputs) {
+    if (graph.ResolveValue(tensor.name) != StatusOr<Value>(value)) continue;
     input.key = tensor.key;
     if (tensor.key == name) break;
   }
   for (const ShapeRequest& given : request.shapes) {
-    if (resolve(given.name) != StatusOr<Value>(value)) continue;
+    if (names.ResolveInput(given.name) != StatusOr<Value>(value)) continue;
     const StatusOr<PartialShape> shape = input.shape.Merge(PartialShape(given.shape));
     GN_REQUIRE(shape.ok(), "input '", given.name, "': takes the shape ", input.shape, ", not ",
                PartialShape(given.shape));
@@ -123,7 +123,7 @@ class RequestLayout::Matcher {
   std::string InputsInWords() const {
     Names keys;
     for (const StepInput& input : inputs_) keys.push_back(input.key);
-    return keys.empty() ? "the step takes none" : "the step takes " + QuoteNames(keys);
+    return keys.empty() ? "the step takes none" : "the step takes " + Listed(keys);
   }
 
   Status Add(Part part) {
@@ -202,9 +202,9 @@ class RequestLayout::Matcher {
     if (for_records || features.empty()) return OkStatus();
     GN_REQUIRE(!layout_.parts_.empty() || !layout_.notes_.empty(),
                "no feature has the name of an input, and no input takes serialized Examples: the ",
-               "features are ", QuoteNames(features), ", and ", InputsInWords());
+               "features are ", Listed(features), ", and ", InputsInWords());
     layout_.notes_.push_back(
-        Str("Features that are no input are left out: ", QuoteNames(features), "."));
+        Str("Features that are no input are left out: ", Listed(features), "."));
     return OkStatus();
   }
 
@@ -236,8 +236,8 @@ StatusOr<Tensor> RequestLayout::ValueOf(const Part& part, const StoredRequest& s
 }
 
 StatusOr<Feeds> RequestLayout::FeedsOf(const StoredRequest& stored) const {
-  GN_REQUIRE(KeysOf(stored) == tensor_keys_, "gives ", QuoteNames(KeysOf(stored)),
-             ", where the first request gives ", QuoteNames(tensor_keys_));
+  GN_REQUIRE(KeysOf(stored) == tensor_keys_, "gives ", Listed(KeysOf(stored)),
+             ", where the first request gives ", Listed(tensor_keys_));
   Feeds feeds;
   for (const Part& part : parts_) {
     const StatusOr<Tensor> value = ValueOf(part, stored);

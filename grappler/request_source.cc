@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
-#include "absl/strings/str_join.h"
 #include "formats/example.h"
 #include "formats/npy.h"
 #include "formats/npz.h"
 #include "formats/prediction_log.h"
 #include "formats/sniff.h"
 #include "formats/tfrecord.h"
+#include "grappler/step_names.h"
 
 namespace grapnel {
 namespace {
@@ -180,7 +180,7 @@ class RecordSurvey {
       return OpenedSource{std::make_shared<LogRecords>(std::move(file), std::move(records)),
                           signature, std::move(notes)};
     }
-    return InvalidArgument(path, ": no request is for the signature ", QuoteNames(wanted_),
+    return InvalidArgument(path, ": no request is for the signature ", ListNames(wanted_),
                            "; the first is for '", first_signature_, "', and `signature` chooses");
   }
 
@@ -211,12 +211,6 @@ StatusOr<OpenedSource> OpenRequests(const std::string& path, const SourceOptions
       std::unique_ptr<RecordFile> records,
       RecordFile::Open(path, std::move(file), std::bind_front(&RecordSurvey::Add, &survey)));
   return survey.Finish(path, std::move(records));
-}
-
-std::string QuoteNames(const Names& names) {
-  constexpr size_t kMostListed = 12;
-  return Str("'", absl::StrJoin(absl::MakeConstSpan(names).subspan(0, kMostListed), "', '"), "'",
-             names.size() > kMostListed ? Str(" and ", names.size() - kMostListed, " more") : "");
 }
 
 }  // namespace grapnel

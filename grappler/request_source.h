@@ -44,7 +44,4 @@ struct OpenedSource {
 // An .npz file, a folder of them, or a TFRecord file, whatever the file is called.
 StatusOr<OpenedSource> OpenRequests(const std::string& path, const SourceOptions& options);
 
-// "'a', 'b', 'c' and 4 more".
-std::string QuoteNames(const std::vector<std::string>& names);
-
 }  // namespace grapnel

@@ -97,10 +97,6 @@ StatusOr<OptimizeResult> Optimize(const OptimizeRequest& request) {
                         .explained = request.explain};
   GN_RETURN_IF_ERROR(RewriteModel(subject, passes, request, setup, result));
   result.assumptions = subject.built.assumptions;
-  if (item.requests && !places && !request.measure && !request.verify) {
-    result.assumptions.emplace_back(
-        "`data` says only which inputs are fed, since nothing runs without `verify` or `measure`.");
-  }
   GN_RETURN_IF_ERROR(CheckInterrupt());
   if (request.verify) GN_RETURN_IF_ERROR(VerifyFiles(subject, request, setup, result));
   if (!result.passed()) {
