@@ -32,8 +32,12 @@ class RequestComparer {
     for (int64_t index = 0; index < accuracy_.total; index += Stride(index)) {
       if (options_.progress)
         options_.progress(Str("comparing request ", index + 1, " of ", accuracy_.total));
-      ++visited_;
+      const int64_t start = NowNanos();
+      const size_t compiled = compiled_shapes_.size();
       GN_RETURN_IF_ERROR(CompareOn(index));
+      // Loading and compiling say nothing of how long the other requests will take.
+      if (compiled_shapes_.size() == compiled) seconds_spent_ += SecondsSince(start);
+      ++visited_;
       if (accuracy_.compared == 0) return result_;  // A simulation.
     }
     for (Recorder* recorder : {&expected_.recorder, &actual_.recorder}) recorder->KeepPlans(false);
@@ -43,8 +47,8 @@ class RequestComparer {
 
  private:
   int64_t Stride(int64_t index) const {
-    const double spent = SecondsSince(start_nanos_);
-    if (spent < options_.seconds / 2) return 1;
+    const double spent = seconds_spent_;
+    if (spent <= options_.seconds / 2) return 1;
     const double affordable = (options_.seconds - spent) * static_cast<double>(visited_) / spent;
     const double steps = std::max(affordable, static_cast<double>(kFewestRequests - visited_));
     const auto left = static_cast<double>(accuracy_.total - 1 - index);
@@ -107,7 +111,7 @@ class RequestComparer {
   const ComparedSide& actual_;
   const RequestComparisonOptions& options_;
   const RequestSet& requests_;
-  const int64_t start_nanos_ = NowNanos();
+  double seconds_spent_ = 0;
   int64_t visited_ = 0;
   std::set<std::string> compiled_shapes_;
   Accuracy accuracy_;

@@ -2,6 +2,7 @@
 
 #include "clusters/single_machine.h"
 #include "experiments/ab.h"
+#include "grappler/request_set.h"
 #include "optimizers/pass_run.h"
 #include "optimizers/rule.h"
 #include "tests/rewrite_harness.h"
@@ -69,6 +70,31 @@ TEST(VerifyTest, NamesAPlantedRule) {
   EXPECT_EQ(result.trials.back().inputs, "with NaN");
   EXPECT_EQ(result.culprit->rule, "forget_nan");
   EXPECT_EQ(result.culprit->node, "zero");
+}
+
+// Request 5 alone holds a number past 1000. Each has a size of its own.
+struct OneOutlier final : RequestSet {
+  int64_t size() const override { return 8; }
+  StatusOr<std::vector<Tensor>> Values(int64_t index) const override {
+    return std::vector{ParseTensor(Str("float32[", index + 1, "]{", index == 5 ? 4000 : 1, "}"))};
+  }
+  std::string Name(int64_t index) const override { return Str("request ", index); }
+};
+
+TEST(VerifyTest, NamesTheRequestThatARuleBreaks) {
+  GrapplerItem item = ParseItem(R"(
+    x = Placeholder(dtype=float32, shape=[?])
+    most = float32[]{1000}
+    y = Minimum(x, most))");
+  item.requests = std::make_shared<OneOutlier>();
+  item.feeds[0].value = Must(item.requests->Values(0))[0];
+  const VerifyResult result = VerifyPlanted(item, Dropping("Minimum"));
+  ASSERT_TRUE(result.culprit);
+  EXPECT_EQ(result.culprit->rule, "drop");
+  EXPECT_TRUE(result.outputs.difference.ends_with("(on request 5)")) << result.outputs.difference;
+  EXPECT_EQ(result.outputs.accuracy->compared, 8);
+  EXPECT_EQ(result.outputs.accuracy->worst().index, 5);
+  EXPECT_DOUBLE_EQ(result.outputs.accuracy->worst().relative_error, 3);
 }
 
 template <Target::Kind kTarget, bool kFixesShapes, bool kFreezes>

@@ -59,15 +59,15 @@ std::string SignatureNameOf(const Model& model, const ItemRequest& request) {
                                                       : model.signatures.begin()->first;
 }
 
-StatusOr<StepInput> FindStepInput(const Model& model, const ItemRequest& request,
-                                  const std::string& name) {
+StatusOr<FedInput> FindFedInput(const Model& model, const ItemRequest& request,
+                                const std::string& name) {
   const Graph& graph = model.module.graph;
   const Signature signature{SignatureInputs(model, request)};
   const StepNames names(graph, signature);
   GN_ASSIGN_OR_RETURN(const Value value, names.ResolveInput(name));
   const Node& node = graph.node(value.node);
-  StepInput input{value.port == 0 ? node.name : graph.NameOf(value), graph.NameOf(value),
-                  graph.dtype(value)};
+  FedInput input{value.port == 0 ? node.name : graph.NameOf(value), graph.NameOf(value),
+                 graph.dtype(value)};
   if (node.Has(kPlaceholder)) input.shape = node.attrs["shape"].shape();
   for (const SignatureTensor& tensor : signature.inputs) {
     if (graph.ResolveValue(tensor.name) != StatusOr<Value>(value)) continue;
@@ -98,13 +98,13 @@ class RequestLayout::Matcher {
   }
 
  private:
-  StatusOr<StepInput> Find(const std::string& name) const {
-    return FindStepInput(model_, request_, name);
+  StatusOr<FedInput> Find(const std::string& name) const {
+    return FindFedInput(model_, request_, name);
   }
 
   Status ListInputs() {
     for (const Feed& feed : request_.inputs) {
-      GN_ASSIGN_OR_RETURN(const StepInput input, Find(feed.name));
+      GN_ASSIGN_OR_RETURN(const FedInput input, Find(feed.name));
       given_.insert(input.name);
     }
     Names names;
@@ -113,8 +113,8 @@ class RequestLayout::Matcher {
       if (!IsAsset(model_, feed.name)) names.push_back(feed.name);
     }
     for (const std::string& name : names) {
-      GN_ASSIGN_OR_RETURN(StepInput input, Find(name));
-      if (!std::ranges::count(inputs_, input.name, &StepInput::name))
+      GN_ASSIGN_OR_RETURN(FedInput input, Find(name));
+      if (!std::ranges::count(inputs_, input.name, &FedInput::name))
         inputs_.push_back(std::move(input));
     }
     return OkStatus();
@@ -122,12 +122,12 @@ class RequestLayout::Matcher {
 
   std::string InputsInWords() const {
     Names keys;
-    for (const StepInput& input : inputs_) keys.push_back(input.key);
+    for (const FedInput& input : inputs_) keys.push_back(input.key);
     return keys.empty() ? "the step takes none" : "the step takes " + Listed(keys);
   }
 
   Status Add(Part part) {
-    const StepInput& input = part.input;
+    const FedInput& input = part.input;
     if (given_.contains(input.name)) {
       layout_.notes_.push_back(Str("Input '", input.key, "' is as `inputs` gives it, in place of ",
                                    "the requests' own."));
@@ -142,9 +142,9 @@ class RequestLayout::Matcher {
   }
 
   // Arrays are often saved beside their labels, under the name of an output.
-  bool IsOnlyOutput(const StepInput& input) const {
+  bool IsOnlyOutput(const FedInput& input) const {
     const Graph& graph = model_.module.graph;
-    return !std::ranges::count(inputs_, input.name, &StepInput::name) &&
+    return !std::ranges::count(inputs_, input.name, &FedInput::name) &&
            std::ranges::any_of(unfed_.fetches, [&](const std::string& fetch) {
              return graph.ResolveValue(fetch) == graph.ResolveValue(input.name);
            });
@@ -153,7 +153,7 @@ class RequestLayout::Matcher {
   Status MatchTensors(const StoredRequest& first) {
     layout_.tensor_keys_ = KeysOf(first);
     for (const std::string& key : layout_.tensor_keys_) {
-      StatusOr<StepInput> input = Find(key);
+      StatusOr<FedInput> input = Find(key);
       if (!input.ok() && key.starts_with("arr_")) {
         GN_REQUIRE(first.tensors.size() == 1 && inputs_.size() == 1, "the array '", key,
                    "' has no name; save it as numpy.savez(FILE, NAME=array), where ",
@@ -168,33 +168,32 @@ class RequestLayout::Matcher {
   }
 
   // The input that takes whole records, if the step has one.
-  const StepInput* InputForRecords(const Names& features) const {
+  const FedInput* InputForRecords(const Names& features) const {
     if (!ParsesExamples(unfed_)) return nullptr;
-    std::vector<const StepInput*> strings;
+    std::vector<const FedInput*> strings;
     bool has_keyed_feature = false;
-    for (const StepInput& input : inputs_) {
+    for (const FedInput& input : inputs_) {
       if (input.dtype == DType::kString && !given_.contains(input.name)) strings.push_back(&input);
       has_keyed_feature |= IsKeyed(input) && std::ranges::count(features, input.key);
     }
     if (strings.size() > 1) {
-      std::erase_if(strings, [&](const StepInput* input) {
-        return std::ranges::count(features, input->key);
-      });
+      std::erase_if(
+          strings, [&](const FedInput* input) { return std::ranges::count(features, input->key); });
     }
     // A signature may take the parser's outputs instead.
     if (strings.size() != 1 || (has_keyed_feature && !IsKeyed(*strings[0]))) return nullptr;
     return strings[0];
   }
 
-  bool IsKeyed(const StepInput& input) const {
+  bool IsKeyed(const FedInput& input) const {
     return std::ranges::count(keyed_, input.key, &SignatureTensor::key) > 0;
   }
 
   Status MatchFeatures(const std::string& example) {
     GN_ASSIGN_OR_RETURN(Names features, FeatureKeys(example));
     std::ranges::sort(features);
-    const StepInput* for_records = InputForRecords(features);
-    for (const StepInput& input : inputs_) {
+    const FedInput* for_records = InputForRecords(features);
+    for (const FedInput& input : inputs_) {
       const bool takes_records = &input == for_records;
       if (!takes_records && !std::erase(features, input.key)) continue;
       GN_RETURN_IF_ERROR(Add({input, input.key, takes_records}));
@@ -212,7 +211,7 @@ class RequestLayout::Matcher {
   const ItemRequest& request_;
   const GrapplerItem& unfed_;
   const std::vector<SignatureTensor> keyed_;
-  std::vector<StepInput> inputs_;  // The signature's, and the placeholders that the step needs.
+  std::vector<FedInput> inputs_;  // The signature's, and the placeholders that the step needs.
   std::set<std::string> given_;
   RequestLayout layout_;
 };
@@ -223,7 +222,7 @@ StatusOr<RequestLayout> RequestLayout::Of(const Model& model, const ItemRequest&
 }
 
 StatusOr<Tensor> RequestLayout::ValueOf(const Part& part, const StoredRequest& stored) {
-  const StepInput& input = part.input;
+  const FedInput& input = part.input;
   if (part.takes_records) return RecordsTensor(stored.examples, input.shape);
   GN_ASSIGN_OR_RETURN(const Tensor value,
                       stored.examples.empty()

@@ -9,7 +9,7 @@
 
 namespace grapnel {
 
-struct StepInput {
+struct FedInput {
   std::string key;   // The signature's, or else the node's name.
   std::string name;  // "x:0".
   DType dtype;
@@ -20,8 +20,8 @@ struct StepInput {
 std::string SignatureNameOf(const Model& model, const ItemRequest& request);
 
 // By a key of the signature, or else by a tensor's name.
-StatusOr<StepInput> FindStepInput(const Model& model, const ItemRequest& request,
-                                  const std::string& name);
+StatusOr<FedInput> FindFedInput(const Model& model, const ItemRequest& request,
+                                const std::string& name);
 
 // What the first request shows of all.
 class RequestLayout {
@@ -40,7 +40,7 @@ class RequestLayout {
   class Matcher;
 
   struct Part {
-    StepInput input;
+    FedInput input;
     std::string stored_key;  // Of the tensor or the feature.
     bool takes_records = false;
   };

@@ -97,7 +97,7 @@ Names SignaturesToChoose(const Model& model, const ItemRequest& request) {
 std::string FittedInput(const Model& model, const ItemRequest& request, const BuiltItem& built) {
   for (const Feed& feed : built.item.feeds) {
     if (feed.value.rank() == 0 || !std::ranges::count(built.generated_feeds, feed.name)) continue;
-    const StatusOr<StepInput> input = FindStepInput(model, request, feed.name);
+    const StatusOr<FedInput> input = FindFedInput(model, request, feed.name);
     if (input.ok() && !input->shape.is_known()) return input->key;
   }
   return "";
@@ -107,7 +107,7 @@ std::string FittedInput(const Model& model, const ItemRequest& request, const Bu
 ItemRequest WithFeeds(const Model& model, ItemRequest request, const Feeds& feeds) {
   const ItemRequest given = request;
   std::erase_if(request.shapes, [&](const ShapeRequest& shape) {
-    const StatusOr<StepInput> input = FindStepInput(model, given, shape.name);
+    const StatusOr<FedInput> input = FindFedInput(model, given, shape.name);
     return input.ok() && std::ranges::count(feeds, input->name, &Feed::name);
   });
   request.batch = 0;
@@ -221,7 +221,7 @@ StatusOr<Tensor> ReadInputFile(const Model& model, const ItemRequest& request,
   GN_RETURN_IF_ERROR(RecordFile::Open(path, std::move(file), keep).status());
   GN_ASSIGN_OR_RETURN(const Tensor vector, RecordsTensor(std::move(records), {kUnknownDim}));
   // BuildItem says what is wrong with a name or a shape.
-  const StatusOr<StepInput> input = FindStepInput(model, request, name);
+  const StatusOr<FedInput> input = FindFedInput(model, request, name);
   if (!input.ok() || !input->shape.has_rank()) return vector;
   Dims dims = input->shape.dims();
   const auto open = std::ranges::find(dims, kUnknownDim);
