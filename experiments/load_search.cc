@@ -72,12 +72,16 @@ class Search {
     int most_met = 0, fewest_missed = 0;
     double best = 0;
     int clients = std::min(candidate.first_clients, kMostClients);
-    // Once it has met the budget, it leaves the later candidates their shares of the time.
-    const double start = options_.seconds_spent();
-    const double share = (options_.budget_seconds * kTrialsShare - start) /
-                         static_cast<double>(options_.candidates.size() - index);
+    // Once it has met the budget, it leaves the later candidates their shares of the time. Its
+    // first trial may have started a process, which is not held against it.
+    std::optional<double> end_of_share;
     const auto has_time = [&] {
-      return HasTime() && (most_met == 0 || options_.seconds_spent() - start < share);
+      const double now = options_.seconds_spent();
+      const auto sharers = static_cast<double>(options_.candidates.size() - index);
+      if (!end_of_share)
+        end_of_share =
+            now - trial_seconds_ + (options_.budget_seconds * kTrialsShare - now) / sharers;
+      return HasTime() && (most_met == 0 || now < *end_of_share);
     };
     do {
       GN_ASSIGN_OR_RETURN(const double throughput,

@@ -42,6 +42,16 @@ TEST(FileAccess, FollowsAPathThroughCalls) {
   EXPECT_TRUE(IsRefused(fed, "/secret"));
 }
 
+TEST(FileAccess, ChecksEachRequestOfASharedStep) {
+  GrapplerItem item = ItemOf("y = ReadFile(path)");
+  item.feeds = {Path("path", "/model/words")};
+  const FeedCheck check = Must(FileAccessOfFeeds(item, false));
+  Must(check({item.feeds[0].value}));
+  EXPECT_TRUE(FailsWith(check({Path("path", "/secret").value}), absl::StatusCode::kPermissionDenied,
+                        "/secret"));
+  EXPECT_FALSE(check({}).ok());
+}
+
 TEST(FileAccess, AComputedPathNeedsEveryFileToBeReadable) {
   GrapplerItem item = ItemOf("joined = AddV2(own, other)\ny = ReadFile(joined)");
   EXPECT_TRUE(IsRefused(item, "not known before it runs"));

@@ -25,6 +25,16 @@ TEST(TensorFlowCluster, IsUsableAfterATimeoutAndAfterACrash) {
   }
 }
 
+TEST(TensorFlowCluster, ASharedStepGivesOutputs) {
+  TensorFlowCluster cluster(/*timeout_seconds=*/60, {"clusters/tensorflow/fake_python.py"});
+  Must(cluster.Provision());
+  EXPECT_FALSE(cluster.ShareStep(2).ok());
+  Must(cluster.Prepare(ParseModule("y = float32[]{5}"), {}, {"y"}));
+  std::vector<Tensor> outputs;
+  Must(Must(cluster.ShareStep(2))({}, outputs, Cancellation()));
+  EXPECT_TRUE(Near(outputs.at(0), ParseTensor("float32[]{5}")));
+}
+
 TEST(RestoreNodeNames, TakesBackGrapplersNamesWhereTheyAreFree) {
   RunProfile profile;
   for (const char* name :
