@@ -82,11 +82,22 @@ def save_large(mebibytes: int, folder: Path) -> None:
         np.save(folder / "y.npy", session.run(y, {x: example}))
 
 
+def save_tiny(width: int, folder: Path) -> None:
+    """A SavedModel of one small dense layer, whose step takes next to no time."""
+    x = tf.placeholder(tf.float32, [None, width], "x")
+    y = tf.nn.relu(x @ variable(tf.ones([width, width])))
+    with tf.Session() as session:
+        session.run(tf.global_variables_initializer())
+        tf.saved_model.simple_save(session, str(folder), {"x": x}, {"y": y})
+
+
 if __name__ == "__main__":
     kind, size, path = sys.argv[1], int(sys.argv[2]), Path(sys.argv[3])
     with tf.Graph().as_default():
         if kind == "large":
             save_large(size, path)
+        elif kind == "tiny":
+            save_tiny(size, path)
         else:
             build = {"matmuls": matmuls, "ladder": ladder, "training": training}[kind]
             path.write_bytes(build(size).SerializeToString())
