@@ -33,7 +33,8 @@ Status Command::Finish() {
 StatusOr<Reply> Command::Run() {
   try {
     StatusOr<Reply> reply = run();
-    if (!scenario || !LacksKernel(reply.status(), scenario->cluster)) return reply;
+    if (!scenario || !options.Find("runtime") || !LacksKernel(reply.status(), scenario->cluster))
+      return reply;
     return Unimplemented(reply.status().message(),
                          "; `runtime=tensorflow` runs the model in your own TensorFlow");
   } catch (const std::bad_alloc&) {

@@ -45,6 +45,7 @@ class Command {
 
   const std::string name;
   const std::string description;
+  std::string model_help = "A GraphDef, MetaGraph or SavedModel";
   OptionTable options;
   workflows::Scenario* scenario = nullptr;      // The request's, if it has one.
   std::vector<workflows::ModelSource*> models;  // That it can take; it needs the first.

@@ -61,8 +61,8 @@ proto::DeviceProperties MainDevice(const Cluster& cluster) {
   return cluster.GetDevices().begin()->second;
 }
 
-std::vector<StepInput> InputsOf(const Subject& subject, const Feeds& feeds,
-                                const StepOptions& step) {
+std::vector<ReportedInput> InputsOf(const Subject& subject, const Feeds& feeds,
+                                    const StepOptions& step) {
   const Graph& graph = subject.built.item.module.graph;
   const auto node_of = [](const std::string& name) { return TensorName::Parse(name).node; };
   std::map<absl::string_view, std::string> keys;
@@ -74,12 +74,12 @@ std::vector<StepInput> InputsOf(const Subject& subject, const Feeds& feeds,
   const bool has_batch =
       step.batch > 0 || !step.shapes.empty() || !step.inputs.empty() || !step.input_files.empty();
   const std::vector<std::string>& generated = subject.built.generated_feeds;
-  std::vector<StepInput> inputs;
+  std::vector<ReportedInput> inputs;
   for (const Feed& feed : feeds) {
     const absl::string_view name = node_of(feed.name);
     const Node& node = graph.node(graph.Find(name));
-    StepInput& input = inputs.emplace_back(
-        StepInput{keys.contains(name) ? keys[name] : std::string(name), feed.value.shape()});
+    ReportedInput& input = inputs.emplace_back(
+        ReportedInput{keys.contains(name) ? keys[name] : std::string(name), feed.value.shape()});
     const bool is_given = std::ranges::any_of(step.shapes, [&](const ShapeRequest& request) {
       return request.name == input.name || node_of(request.name) == name;
     });

@@ -57,6 +57,7 @@ StatusOr<LoadBench> LoadBench::ForItem(const Setup& setup, const GrapplerItem& i
                   options.concurrency};
   if (!options.batching.empty()) {
     GN_ASSIGN_OR_RETURN(bench.given_.batching, ReadBatchingParameters(options.batching));
+    if (!bench.given_.batching->caveat.empty()) bench.notes_.insert(bench.given_.batching->caveat);
   }
   bench.item_ = &item;
   setup.scenario().progress("reading the requests");

@@ -44,6 +44,11 @@ StatusOr<BatchingOptions> OptionsOf(const proto::BatchingParameters& given) {
                         std::ranges::adjacent_find(sizes, std::greater_equal()) == sizes.end()),
       "allowed_batch_sizes must be positive, increase, and end with the largest batch, ",
       options.max_batch_size);
+  if (given.pad_variable_length_inputs()) {
+    options.caveat =
+        "pad_variable_length_inputs has no effect, since padding may change answers: only requests "
+        "of one length are joined.";
+  }
   return options;
 }
 

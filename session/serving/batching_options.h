@@ -16,6 +16,7 @@ struct BatchingOptions {
   int64_t batch_timeout_micros = 0;  // How long a batch that is not full waits for more.
   int64_t max_enqueued_batches = 10;
   int num_batch_threads = 0;  // Batches that run at once. 0 is one for each core.
+  std::string caveat;         // A sentence on what the file asks for that is not done.
 };
 
 // Reads a BatchingParameters message.

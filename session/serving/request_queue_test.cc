@@ -139,6 +139,7 @@ TEST(BatchingOptionsTest, ReadsWhatItWritesAndNamesABadValue) {
                  "max_execution_batch_size { value: 16 } allowed_batch_sizes: [4, 16]")
                 ->max_batch_size,
             16);
+  EXPECT_THAT(read("pad_variable_length_inputs: true")->caveat, HasSubstr("no effect"));
   EXPECT_THAT(read("max_batch_size { value: 0 }").status().ToString(), HasSubstr("max_batch_size"));
   EXPECT_THAT(read("allowed_batch_sizes: 7").status().ToString(), HasSubstr("allowed_batch_sizes"));
 }

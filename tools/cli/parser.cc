@@ -15,7 +15,7 @@ using commands::Option;
 // CLI11 finds the words and writes the help; the command's own table reads the values.
 void AddOptions(Command& command, CLI::App& app) {
   if (!command.models.empty()) {
-    app.add_option("model", command.models[0]->path, "A GraphDef, MetaGraph or SavedModel")
+    app.add_option("model", command.models[0]->path, command.model_help)
         ->required(!command.model_is_optional);
   }
   if (command.models.size() > 1) {

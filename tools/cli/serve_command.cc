@@ -221,6 +221,8 @@ StatusOr<commands::Reply> ServeModel(const ServeRequest& request, const proto::C
   options.log = [respell = wording.respell](const std::string& line) {
     std::fprintf(stderr, "grapnel: %s\n", respell(Printable(line)).c_str());
   };
+  if (const auto& batching = options.queue.batching; batching && !batching->caveat.empty())
+    options.log(batching->caveat);
   // A model takes a while to load, during which a signal ends the process as usual.
   MaskStopSignals(SIG_BLOCK);
   auto starting = std::async(std::launch::async, ModelServer::Start, std::move(options));
@@ -256,6 +258,7 @@ std::unique_ptr<commands::Command> MakeServeCommand(std::function<Status()>& ser
   command.scenario = &request.scenario;
   command.models = {&request.scenario.model};
   command.model_is_optional = true;
+  command.model_help = "A SavedModel, or a folder of numbered versions; without one, sessions";
   command.finish_request = [&] { return CheckMode(command.options, model); };
   command.run = [&]() -> StatusOr<commands::Reply> {
     const workflows::RuntimeOptions& runtime = request.scenario.runtime;

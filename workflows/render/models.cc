@@ -201,7 +201,7 @@ Answer Render(const ReportResult& result, const RenderOptions& options) {
                        FormatMicros(report.step_micros.estimate), " in ", report.kernels, ", on ",
                        report.device, ".\n");
   std::vector<std::string> guesses;
-  for (const StepInput& input : report.inputs) {
+  for (const ReportedInput& input : report.inputs) {
     if (input.is_guessed) guesses.push_back(Str(input.name, " ", input.shape));
   }
   if (!guesses.empty())

@@ -84,7 +84,7 @@ Json DataOf(const NodeProfile& node, const std::optional<Roofs>& roofs) {
   return row;
 }
 
-Json DataOf(const StepInput& input) {
+Json DataOf(const ReportedInput& input) {
   return {{"name", input.name},
           {"shape", std::vector(input.shape.begin(), input.shape.end())},
           {"guessed", input.is_guessed}};

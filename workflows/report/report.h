@@ -45,7 +45,7 @@ struct Roofs {
   std::vector<Level> levels;  // Main memory, then the caches.
 };
 
-struct StepInput {
+struct ReportedInput {
   std::string name;  // Its key in the signature, where it has one.
   Shape shape;
   bool is_guessed = false;  // The model leaves a size open, and the user gave none.
@@ -82,7 +82,7 @@ struct Report {
   std::string kernels = "grapnel's own runtime";
   // The options that make another command run the step in the same place.
   std::vector<Suggestion::Option> where;
-  std::vector<StepInput> inputs;
+  std::vector<ReportedInput> inputs;
   std::string passes;  // A spec, as in PassSettings::Select.
   std::vector<std::string> assumptions;
   std::vector<std::string> omissions;  // What the report lacks, and why.
