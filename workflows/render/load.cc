@@ -22,7 +22,8 @@ std::optional<double> CostOf(const LoadResult& result, const std::optional<doubl
 }
 
 std::string CostText(const std::optional<double>& cost) {
-  return cost ? absl::StrFormat(*cost >= 100 ? "%.0f" : "%.3g", *cost) : "";
+  if (!cost) return "";
+  return *cost >= 100 ? absl::StrFormat("%.0f", *cost) : absl::StrFormat("%.3g", *cost);
 }
 
 Json JsonOf(const LoadRow& row, const LoadTestResult& test, const Wording& wording) {
