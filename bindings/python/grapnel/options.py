@@ -12,6 +12,7 @@ class Options(TypedDict, total=False):
     """What every command on a model takes. Whatever is left out comes from the model."""
 
     inputs: Mapping[str, ArrayLike]
+    data: PathLike
     shapes: Mapping[str, Sequence[int | None]]
     batch: int
     length: int
