@@ -6,6 +6,7 @@ grapnel_library(
     hdrs = glob(["**/*.h"]),
     deps = [
         "//kernels/compute/simd:float_loops",
+        "//kernels/compute/simd:vectorized",
         "//kernels/compute/copy",
         "//kernels/compute/dense",
         "//base/linalg",
@@ -15,8 +16,8 @@ grapnel_library(
         "//runtime:kernel",
         "//third_party:farmhash",
         "//third_party:icu",
-        "//third_party:kissfft",
         "//third_party:re2",
+        "//third_party:xxhash",
         "//third_party:zlib",
     ],
 )

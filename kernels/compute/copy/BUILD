@@ -4,5 +4,8 @@ grapnel_library(
     name = "copy",
     srcs = sources(),
     hdrs = glob(["*.h"]),
-    deps = ["//base"],
+    deps = [
+        "//base",
+        "//kernels/compute/simd:vectorized",
+    ],
 )

@@ -1,11 +1,13 @@
-#include "kernels/compute/copy/combine.h"
+#include "kernels/compute/simd/vectorized.h"
 
+// After vectorized.h, which sets an option.
 #include <cmath>
 #include <limits>
 
 #include "base/convert.h"
 #include "base/dispatch.h"
 #include "base/numeric_types.h"
+#include "kernels/compute/copy/combine.h"
 
 namespace grapnel {
 namespace {
@@ -38,6 +40,13 @@ void CombineLoop(const void* from, void* to, int64_t count) {
   for (int64_t i = 0; i < count; ++i) target[i] = CombineOne<kHow>(target[i], source[i]);
 }
 
+// Rows are short, so this does without the closure that RunWithAvx2 would copy for each.
+template <Combination kHow>
+[[gnu::target("avx2"), gnu::flatten]] void CombineFloatsWithAvx2(const void* from, void* to,
+                                                                 int64_t count) {
+  CombineLoop<kHow, float>(from, to, count);
+}
+
 // Signed and unsigned integers share the loops whose results have the same bits.
 template <typename T>
 struct Wrapping : std::type_identity<T> {};
@@ -48,6 +57,11 @@ template <typename T>
 auto LoopFor(Combination combination) -> void (*)(const void*, void*, int64_t) {
   using enum Combination;
   using Bits = typename Wrapping<T>::type;
+  if (std::is_same_v<T, float> && HasAvx2()) {
+    if (combination == kAdd) return CombineFloatsWithAvx2<kAdd>;
+    if (combination == kMin) return CombineFloatsWithAvx2<kMin>;
+    if (combination == kMax) return CombineFloatsWithAvx2<kMax>;
+  }
   if (combination == kAdd) return CombineLoop<kAdd, Bits>;
   if (combination == kSubtract) return CombineLoop<kSubtract, Bits>;
   if (combination == kMultiply) return CombineLoop<kMultiply, Bits>;

@@ -1,8 +1,10 @@
-#include "kernels/compute/copy/copy.h"
+#include "kernels/compute/simd/vectorized.h"
 
+// After vectorized.h, which sets an option.
 #include <algorithm>
 #include <cstring>
 
+#include "kernels/compute/copy/copy.h"
 #include "kernels/compute/copy/transpose_square.h"
 
 namespace grapnel {
@@ -27,7 +29,10 @@ void CopyPlaneOfWidth(const char* from, char* to, Loop columns, Loop rows) {
     if (columns.from == 0 && columns.to == kWidth) {
       char value[kWidth];
       std::memcpy(value, from, kWidth);
-      for (int64_t c = 0; c < columns.size; ++c) std::memcpy(to + c * kWidth, value, kWidth);
+      const auto fill = [value, to, count = columns.size] {
+        for (int64_t c = 0; c < count; ++c) std::memcpy(to + c * kWidth, value, kWidth);
+      };
+      (kWidth == 4 || kWidth == 8) && columns.size >= kTile * 2 ? Vectorized(fill) : fill();
     } else {
       for (int64_t c = 0; c < columns.size; ++c) {
         std::memcpy(to + c * columns.to, from + c * columns.from, kWidth);

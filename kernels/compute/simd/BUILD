@@ -8,6 +8,15 @@ grapnel_library(
 )
 
 grapnel_library(
+    name = "vectorized",
+    hdrs = [
+        "flat_loop.h",
+        "vectorized.h",
+    ],
+    deps = [":isa"],
+)
+
+grapnel_library(
     name = "float_loop_source",
     hdrs = [
         "flat_loop.h",

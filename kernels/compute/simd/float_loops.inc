@@ -55,6 +55,16 @@ void Clip(const Operand* operands, void* output, int64_t count) {
       Cursor(operands[1], spare[1]), Cursor(operands[2], spare[2]));
 }
 
+// GCC converts LoadMask's bytes in pieces for AVX-512.
+inline Ints LoadCondition(const bool* from) {
+#if defined(GN_AVX512_VECTORS)
+  const __m128i bytes = _mm_loadu_si128(reinterpret_cast<const __m128i*>(from));
+  return __builtin_bit_cast(Ints, _mm512_maskz_cvtepi8_epi32(0xffff, bytes)) != 0;
+#else
+  return LoadMask(from);
+#endif
+}
+
 void Select(const Operand* operands, void* output, int64_t count) {
   const auto* condition = static_cast<const bool*>(operands[0].data);
   const int64_t step = operands[0].step;
@@ -63,7 +73,7 @@ void Select(const Operand* operands, void* output, int64_t count) {
   auto* out = static_cast<float*>(output);
   Ints mask = Ints{} - *condition;
   for (; count >= kLanes; count -= kLanes, out += kLanes, condition += step * kLanes) {
-    if (step) mask = LoadMask(condition);
+    if (step) mask = LoadCondition(condition);
     const Floats if_true = x.Next(), if_false = y.Next();
     Store(out, mask ? if_true : if_false);
   }

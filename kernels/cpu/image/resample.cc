@@ -1,9 +1,11 @@
-#include "kernels/cpu/image/resample.h"
+#include "kernels/compute/simd/vectorized.h"
 
+// After vectorized.h, which sets an option.
 #include <algorithm>
 #include <cstring>
 
 #include "base/kernel_scope.h"
+#include "kernels/cpu/image/resample.h"
 
 namespace grapnel {
 namespace {
@@ -17,24 +19,43 @@ void Interpolate(const float* low, const float* high, float fraction, int64_t co
   for (int64_t i = 0; i < count; ++i) to[i] = low[i] + (high[i] - low[i]) * fraction;
 }
 
+// A pixel of up to four channels is one vector, whose spare lanes run over into the next pixel.
+using Pixel = float __attribute__((vector_size(16), aligned(4), may_alias));
+constexpr int64_t kPixelLanes = 4;
+
+const Pixel& PixelAt(const float* at) { return *reinterpret_cast<const Pixel*>(at); }
+Pixel& PixelAt(float* at) { return *reinterpret_cast<Pixel*>(at); }
+
 }  // namespace
 
 void ResampleRows(const float* source, int64_t width, int64_t channels, const AxisTaps& rows,
                   const AxisTaps& columns, int64_t begin, int64_t end, float* output) {
-  std::vector<float> line(width * channels);
-  float* pixel = output + begin * std::ssize(columns) * channels;
+  const int64_t source_size = width * channels, size = std::ssize(columns) * channels;
+  std::vector<float> line(source_size + kPixelLanes), narrow(size + kPixelLanes);
   for (int64_t y = begin; y < end; ++y) {
     PollCancellation();
     std::ranges::fill(line, 0.0f);
-    for (const SampleWeight& tap : rows[y]) {
-      AddScaled(source + tap.source * line.size(), tap.weight, line.size(), line.data());
-    }
-    for (const std::vector<SampleWeight>& taps : columns) {
-      std::fill_n(pixel, channels, 0.0f);
-      for (const SampleWeight& tap : taps)
-        AddScaled(&line[tap.source * channels], tap.weight, channels, pixel);
-      pixel += channels;
-    }
+    Vectorized([&] {
+      for (const SampleWeight& tap : rows[y]) {
+        AddScaled(source + tap.source * source_size, tap.weight, source_size, line.data());
+      }
+      float* pixel = channels > kPixelLanes ? output + y * size : narrow.data();
+      for (const std::vector<SampleWeight>& taps : columns) {
+        if (channels > kPixelLanes) {
+          std::fill_n(pixel, channels, 0.0f);
+          for (const SampleWeight& tap : taps) {
+            AddScaled(&line[tap.source * channels], tap.weight, channels, pixel);
+          }
+        } else {
+          Pixel sum = {};
+          for (const SampleWeight& tap : taps)
+            sum += tap.weight * PixelAt(&line[tap.source * channels]);
+          PixelAt(pixel) = sum;
+        }
+        pixel += channels;
+      }
+    });
+    if (channels <= kPixelLanes) std::copy_n(narrow.data(), size, output + y * size);
   }
 }
 
@@ -43,17 +64,30 @@ void InterpolateRows(const float* source, int64_t width, int64_t channels,
                      int64_t end, float* output) {
   // An output row mixes two neighbouring source rows, so one slot for each parity keeps both.
   const int64_t line_size = std::ssize(columns) * channels;
-  std::vector<float> lines(2 * line_size);
+  std::vector<float> lines(2 * (line_size + kPixelLanes));
   int64_t held[2] = {-1, -1};
-  const auto widened = [&](int64_t y) {
-    float* line = &lines[y % 2 * line_size];
+  // A vector must not be read from the last pixels of a row.
+  const int64_t vector_columns =
+      std::ranges::find_if(columns,
+                           [&](const Lerp& column) {
+                             return channels > kPixelLanes ||
+                                    (width - column.high) * channels < kPixelLanes;
+                           }) -
+      columns.begin();
+  const auto widened = [&, channels, line_size](int64_t y) {
+    float* line = &lines[y % 2 * (line_size + kPixelLanes)];
     if (held[y % 2] == y) return line;
     held[y % 2] = y;
     const float* row = source + y * width * channels;
-    for (int64_t x = 0; x < std::ssize(columns); ++x) {
-      const auto [low, high, fraction] = columns[x];
-      Interpolate(row + low * channels, row + high * channels, fraction, channels,
-                  line + x * channels);
+    float* pixel = line;
+    const Lerp* column = columns.data();
+    for (const Lerp* last = column + vector_columns; column < last; ++column, pixel += channels) {
+      const Pixel left = PixelAt(row + column->low * channels);
+      PixelAt(pixel) = left + (PixelAt(row + column->high * channels) - left) * column->fraction;
+    }
+    for (; pixel < line + line_size; ++column, pixel += channels) {
+      Interpolate(row + column->low * channels, row + column->high * channels, column->fraction,
+                  channels, pixel);
     }
     return line;
   };

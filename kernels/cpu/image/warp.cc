@@ -1,4 +1,7 @@
 // Sampling images inside boxes, and through projective transforms.
+#include "kernels/compute/simd/vectorized.h"
+
+// After vectorized.h, which sets an option.
 #include <algorithm>
 #include <cmath>
 
@@ -93,14 +96,15 @@ Status CropAndResize(KernelContext& context) {
   context.pool().ParallelFor(output.dim(0), 10.0 * crop_size, [&](int64_t begin, int64_t end) {
     for (int64_t box = begin; box < end; ++box) {
       std::fill_n(out + box * crop_size, crop_size, outside);
-      crops.ForEachPixel(box, [&](const CropPixel& p) {
+      const auto sample = [&](const CropPixel& p) {
         if (crops.nearest) return void(std::copy_n(in + p.top_left, channels, out + p.offset));
         for (int64_t c = 0; c < channels; ++c) {
           out[p.offset + c] =
               Mix(Mix(in[p.top_left + c], in[p.top_right + c], p.right),
                   Mix(in[p.bottom_left + c], in[p.bottom_right + c], p.right), p.down);
         }
-      });
+      };
+      Vectorized([&] { crops.ForEachPixel(box, sample); });
     }
   });
   return OkStatus();
@@ -186,29 +190,71 @@ StatusOr<EdgeRule> ParseFillMode(const std::string& mode) {
   return &Wrapped;
 }
 
+template <typename T>
 struct ImageSampler {
-  double Read(float y, float x, int64_t channel) const {
+  // The channels of a pixel, which outside the image are `fill`.
+  const T* At(float y, float x) const {
     if (!(y >= 0 && double{y} < height && x >= 0 && double{x} < width)) return fill;
-    return pixels[(static_cast<int64_t>(y) * width + static_cast<int64_t>(x)) * channels + channel];
+    return pixels + (static_cast<int64_t>(y) * width + static_cast<int64_t>(x)) * channels;
   }
 
-  double Interpolate(float y, float x, int64_t channel) const {
+  void Interpolate(float y, float x, T* out) const {
     const float top = std::floor(y), left = std::floor(x);
-    const auto along = [&](float row) {
-      return (left + 1 - x) * static_cast<float>(Read(row, left, channel)) +
-             (x - left) * static_cast<float>(Read(row, left + 1, channel));
+    const T *top_left = At(top, left), *top_right = At(top, left + 1);
+    const T *bottom_left = At(top + 1, left), *bottom_right = At(top + 1, left + 1);
+    const auto along = [&](float first, float second) {
+      return (left + 1 - x) * first + (x - left) * second;
     };
-    return (top + 1 - y) * along(top) + (y - top) * along(top + 1);
+    for (int64_t c = 0; c < channels; ++c) {
+      out[c] = (top + 1 - y) * along(top_left[c], top_right[c]) +
+               (y - top) * along(bottom_left[c], bottom_right[c]);
+    }
   }
 
-  const double* pixels;
+  const T* pixels;
   int64_t height, width, channels;
-  double fill;
+  const T* fill;
 };
+
+template <typename T>
+void TransformImages(KernelContext& context, const Tensor& images, EdgeRule edge, bool nearest,
+                     Tensor& result) {
+  const Tensor& transforms = context.input(1);
+  const int64_t height = result.dim(1), width = result.dim(2), channels = result.dim(3);
+  const std::vector<T> fill(channels, context.num_inputs() > 3 ? context.input(3).DoubleAt(0) : 0);
+  const auto transform_row = [&](int64_t row) {
+    const int64_t image = row / height, y = row % height;
+    const ImageSampler<T> sampler{images.data<T>() + image * (images.size() / images.dim(0)),
+                                  images.dim(1), images.dim(2), channels, fill.data()};
+    const float* t = transforms.data<float>() + 8 * (image % transforms.dim(0));
+    T* out = result.mutable_data<T>() + row * width * channels;
+    for (int64_t x = 0; x < width; ++x, out += channels) {
+      const float depth = t[6] * x + t[7] * y + 1;
+      const float from_x = edge((t[0] * x + t[1] * y + t[2]) / depth, sampler.width);
+      const float from_y = edge((t[3] * x + t[4] * y + t[5]) / depth, sampler.height);
+      if (depth != 0 && !nearest) {
+        sampler.Interpolate(from_y, from_x, out);
+      } else {
+        std::copy_n(depth == 0 ? fill.data() : sampler.At(std::round(from_y), std::round(from_x)),
+                    channels, out);
+      }
+    }
+  };
+  context.pool().ParallelFor(images.dim(0) * height, width * (40.0 + 4 * channels),
+                             [&](int64_t begin, int64_t end) {
+                               for (int64_t row = begin; row < end; ++row) {
+                                 Vectorized([&] { transform_row(row); });
+                               }
+                             });
+}
 
 Status ProjectiveTransform(KernelContext& context) {
   GN_RETURN_IF_ERROR(context.AllocateInferredOutputs());
-  GN_ASSIGN_OR_RETURN(const Tensor images, context.InputAs(0, DType::kDouble));
+  // A float holds every value of the narrower types.
+  const DType given = context.input(0).dtype();
+  const bool is_single = given == DType::kFloat || SizeOf(given) < 4;
+  GN_ASSIGN_OR_RETURN(const Tensor images,
+                      context.InputAs(0, is_single ? DType::kFloat : DType::kDouble));
   const Tensor& transforms = context.input(1);
   GN_REQUIRE(transforms.dim(0) == 1 || transforms.dim(0) == images.dim(0), "there are ",
              transforms.dim(0), " transforms for ", images.dim(0), " images");
@@ -216,31 +262,9 @@ Status ProjectiveTransform(KernelContext& context) {
   GN_REQUIRE(method == "NEAREST" || method == "BILINEAR", "unknown interpolation '", method, "'");
   GN_ASSIGN_OR_RETURN(const EdgeRule edge, ParseFillMode(context.attr("fill_mode").string()));
   if (context.output(0).size() == 0) return OkStatus();
-  GN_ASSIGN_OR_RETURN(Tensor result, context.Scratch(DType::kDouble, context.output(0).shape()));
-  const bool nearest = method == "NEAREST";
-  const double fill = context.num_inputs() > 3 ? context.input(3).DoubleAt(0) : 0;
-  const int64_t height = result.dim(1), width = result.dim(2), channels = result.dim(3);
-  const auto transform_row = [&](int64_t row) {
-    const int64_t image = row / height, y = row % height;
-    const ImageSampler sampler{images.data<double>() + image * (images.size() / images.dim(0)),
-                               images.dim(1), images.dim(2), channels, fill};
-    const float* t = transforms.data<float>() + 8 * (image % transforms.dim(0));
-    double* out = result.mutable_data<double>() + row * width * channels;
-    for (int64_t x = 0; x < width; ++x) {
-      const float depth = t[6] * x + t[7] * y + 1;
-      const float from_x = edge((t[0] * x + t[1] * y + t[2]) / depth, sampler.width);
-      const float from_y = edge((t[3] * x + t[4] * y + t[5]) / depth, sampler.height);
-      for (int64_t c = 0; c < channels; ++c) {
-        *out++ = depth == 0 ? fill
-                 : nearest  ? sampler.Read(std::round(from_y), std::round(from_x), c)
-                            : sampler.Interpolate(from_y, from_x, c);
-      }
-    }
-  };
-  context.pool().ParallelFor(images.dim(0) * height, 60.0 * width * channels,
-                             [&](int64_t begin, int64_t end) {
-                               for (int64_t row = begin; row < end; ++row) transform_row(row);
-                             });
+  GN_ASSIGN_OR_RETURN(Tensor result, context.Scratch(images.dtype(), context.output(0).shape()));
+  (is_single ? TransformImages<float> : TransformImages<double>)(context, images, edge,
+                                                                 method == "NEAREST", result);
   return context.SetOutputConverted(0, result);
 }
 

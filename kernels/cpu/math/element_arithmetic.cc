@@ -1,5 +1,8 @@
 // Scalar loops for arithmetic, comparison, logic and selection. Narrow types use a wider type's
 // loop, and float has one here only where it has no vector loop and double would round otherwise.
+#include "kernels/compute/simd/vectorized.h"
+
+// After vectorized.h, which sets an option.
 #include <algorithm>
 #include <bit>
 #include <cmath>
@@ -76,6 +79,17 @@ T Clip(T x, T low, T high) {
 
 template <typename T>
 void SelectLoop(const Operand* operands, void* output, int64_t count) {
+  if constexpr (std::is_arithmetic_v<T>) {
+    if (count >= kLeastVectorized && HasAvx2()) {
+      // Read as bytes, since GCC does not vectorize loads of bool.
+      using Stored = std::conditional_t<std::is_same_v<T, bool>, uint8_t, T>;
+      return RunWithAvx2([=] {
+        MapOperands<uint8_t, Stored, Stored>(
+            operands, static_cast<Stored*>(output), count,
+            [](uint8_t condition, Stored x, Stored y) { return condition ? x : y; });
+      });
+    }
+  }
   for (int64_t i = 0; i < count; ++i) {
     const bool condition = static_cast<const bool*>(operands[0].data)[i * operands[0].step];
     const Operand& chosen = operands[condition ? 1 : 2];
@@ -95,13 +109,17 @@ void AddSelections(ElementLoopTable& table) {
 #define GN_NUMBERS GN_REALS, Complex128
 
 void AddRingOperations(ElementLoopTable& table) {
-  table.Add<2, GN_NUMBERS, Complex64, std::string>(
+  table.AddVectorized<2, GN_NUMBERS, uint8_t, Complex64, std::string>(
       kAdd, kCheap, []<typename T>(T x, T y) -> T { return Wrapping(x) + Wrapping(y); });
-  table.Add<2, GN_NUMBERS>(kSub, kCheap,
-                           []<typename T>(T x, T y) -> T { return Wrapping(x) - Wrapping(y); });
-  table.Add<2, GN_NUMBERS, Complex64>(
+  table.AddVectorized<2, GN_NUMBERS, uint8_t, Complex64>(
+      kSub, kCheap, []<typename T>(T x, T y) -> T { return Wrapping(x) - Wrapping(y); });
+  table.AddVectorized<2, GN_REALS, uint8_t>(
       kMul, kCheap, []<typename T>(T x, T y) -> T { return Wrapping(x) * Wrapping(y); });
-  table.Add<2, float, double, Complex128>(
+  // Spelt out, since the operator checks every product for NaN.
+  table.AddVectorized<2, Complex64, Complex128>(kMul, kCheap, []<typename T>(T x, T y) {
+    return T(x.real() * y.real() - x.imag() * y.imag(), x.real() * y.imag() + x.imag() * y.real());
+  });
+  table.AddVectorized<2, float, double, Complex128>(
       kMulNoNan, kCheap, []<typename T>(T x, T y) { return y == T() ? T() : x * y; });
   table.Add<1, GN_NUMBERS>(kNeg, kCheap, [](auto x) { return Negate(x); });
   table.Add<1, GN_WIDE_INTEGERS, double, Complex128>(
@@ -116,21 +134,23 @@ void AddRingOperations(ElementLoopTable& table) {
 }
 
 void AddDivisions(ElementLoopTable& table) {
-  table.Add<2, GN_NUMBERS>(kDiv, kDivision, [](auto x, auto y) { return Quotient(x, y); });
+  table.Add<2, GN_INTEGERS, Complex128>(kDiv, kDivision,
+                                        [](auto x, auto y) { return Quotient(x, y); });
+  table.AddVectorized<2, double>(kDiv, kDivision, std::divides<>());
   table.Add<1, double, Complex128>(kReciprocal, kDivision, [](auto x) { return 1.0 / x; });
-  table.Add<2, float, double, Complex128>(
+  table.AddVectorized<2, float, double, Complex128>(
       kDivNoNan, kDivision, []<typename T>(T x, T y) { return y == T() ? T() : x / y; });
-  table.Add<2, float, double, Complex128>(
+  table.AddVectorized<2, float, double, Complex128>(
       kXdivy, kDivision, []<typename T>(T x, T y) { return x == T() ? x : x / y; });
   table.Add<2, GN_WIDE_INTEGERS>(kTruncateDiv, kDivision,
                                  [](auto x, auto y) { return Quotient(x, y); });
-  table.Add<2, float, double>(kTruncateDiv, kDivision,
-                              [](auto x, auto y) { return std::trunc(x / y); });
+  table.AddVectorized<2, float, double>(kTruncateDiv, kDivision,
+                                        [](auto x, auto y) { return std::trunc(x / y); });
   table.Add<2, GN_INTEGERS>(kFloorDiv, kDivision, []<typename T>(T x, T y) -> T {
     return Quotient(x, y) - RoundsDown(Remainder(x, y), y);
   });
-  table.Add<2, float, double>(kFloorDiv, kDivision,
-                              [](auto x, auto y) { return std::floor(x / y); });
+  table.AddVectorized<2, float, double>(kFloorDiv, kDivision,
+                                        [](auto x, auto y) { return std::floor(x / y); });
   table.Add<2, GN_WIDE_INTEGERS, double>(kMod, kDivision,
                                          [](auto x, auto y) { return Remainder(x, y); });
   table.Add<2, GN_REALS>(kFloorMod, kDivision, []<typename T>(T x, T y) -> T {
@@ -140,20 +160,22 @@ void AddDivisions(ElementLoopTable& table) {
 }
 
 void AddOrderings(ElementLoopTable& table) {
-  table.Add<2, GN_REALS>(kLess, kCheap, std::less<>());
-  table.Add<2, GN_REALS>(kLessEqual, kCheap, std::less_equal<>());
-  table.Add<2, GN_REALS>(kGreater, kCheap, std::greater<>());
-  table.Add<2, GN_REALS>(kGreaterEqual, kCheap, std::greater_equal<>());
-  table.Add<2, GN_NUMBERS, float, bool, std::string>(kEqual, kCheap, std::equal_to<>());
-  table.Add<2, GN_NUMBERS, float, bool, std::string>(kNotEqual, kCheap, std::not_equal_to<>());
+  table.AddVectorized<2, GN_REALS, uint8_t>(kLess, kCheap, std::less<>());
+  table.AddVectorized<2, GN_REALS, uint8_t>(kLessEqual, kCheap, std::less_equal<>());
+  table.AddVectorized<2, GN_REALS, uint8_t>(kGreater, kCheap, std::greater<>());
+  table.AddVectorized<2, GN_REALS, uint8_t>(kGreaterEqual, kCheap, std::greater_equal<>());
+  table.AddVectorized<2, GN_NUMBERS, uint8_t, float, bool, std::string>(kEqual, kCheap,
+                                                                        std::equal_to<>());
+  table.AddVectorized<2, GN_NUMBERS, uint8_t, float, bool, std::string>(kNotEqual, kCheap,
+                                                                        std::not_equal_to<>());
   table.Add<3, float, double>(kApproximateEqual, kCheap, [](auto x, auto y, auto tolerance) {
     return std::abs(x - y) <= tolerance;
   });
   // NaN in either operand wins.
-  table.Add<2, GN_REALS>(kMaximum, kCheap,
-                         [](auto x, auto y) { return std::isnan(y) || y > x ? y : x; });
-  table.Add<2, GN_REALS>(kMinimum, kCheap,
-                         [](auto x, auto y) { return std::isnan(y) || y < x ? y : x; });
+  table.AddVectorized<2, GN_REALS, uint8_t>(
+      kMaximum, kCheap, [](auto x, auto y) { return std::isnan(y) || y > x ? y : x; });
+  table.AddVectorized<2, GN_REALS, uint8_t>(
+      kMinimum, kCheap, [](auto x, auto y) { return std::isnan(y) || y < x ? y : x; });
   table.Add<3, GN_WIDE_INTEGERS, double>(
       kClipByValue, kCheap, [](auto x, auto low, auto high) { return Clip(x, low, high); });
   table.Add<3, Complex128>(kClipByValue, kCheap, [](auto x, auto low, auto high) {
@@ -166,12 +188,14 @@ void AddOrderings(ElementLoopTable& table) {
                                          []<typename T>(T x) { return Clip<T>(x, 0, 6); });
   table.Add<2, GN_WIDE_INTEGERS, double>(kReluGrad, kCheap,
                                          []<typename T>(T dy, T x) { return dy * T(x > 0); });
-  table.Add<2, GN_WIDE_INTEGERS, float, double>(
-      kRelu6Grad, kCheap, []<typename T>(T dy, T x) { return dy * T(x > 0 && x < 6); });
+  table.AddVectorized<2, GN_WIDE_INTEGERS, float, double>(
+      kRelu6Grad, kCheap,
+      []<typename T>(T dy, T x) { return dy * ((x > 0) & (x < 6) ? T{1} : T{0}); });
   table.Add<1, GN_WIDE_INTEGERS>(kAbs, kCheap,
                                  [](auto x) { return IsNegative(x) ? Negate(x) : x; });
-  table.Add<1, int64_t, float, double>(
-      kSign, kCheap, []<typename T>(T x) { return std::isnan(x) ? x : T((x > 0) - (x < 0)); });
+  table.AddVectorized<1, int64_t, float, double>(kSign, kCheap, []<typename T>(T x) {
+    return x > 0 ? T{1} : x < 0 ? T{-1} : x == 0 ? T{0} : x;
+  });
   table.Add<1, int64_t>(kRound, kCheap, [](auto x) { return x; });
 }
 

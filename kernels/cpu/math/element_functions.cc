@@ -1,4 +1,7 @@
 // Scalar loops for real and complex functions and their gradients.
+#include "kernels/compute/simd/vectorized.h"
+
+// After vectorized.h, which sets an option.
 #include <cmath>
 #include <numbers>
 
@@ -17,8 +20,15 @@ constexpr float kSpecial = 300;
 constexpr double kSeluScale = 1.0507009873554804934;
 constexpr double kSeluScaledAlpha = 1.7580993408473768599;
 
+float Conj(float x) { return x; }
 double Conj(double x) { return x; }
 Complex128 Conj(Complex128 z) { return std::conj(z); }
+
+float Halved(float x) { return 0.5f * x; }
+template <typename T>
+T Halved(T x) {
+  return 0.5 * x;
+}
 
 double Log1p(double x) { return std::log1p(x); }
 Complex128 Log1p(Complex128 z) {
@@ -54,9 +64,10 @@ void AddElementaryFunctions(ElementLoopTable& table) {
   add(kRsqrt, [](auto x) { return 1.0 / std::sqrt(x); });
   add(kSigmoid, [](auto x) { return 1.0 / (1.0 + std::exp(-x)); });
   add(kSinh, [](auto x) { return std::sinh(x); });
-  add(kSqrt, [](auto x) { return std::sqrt(x); });
   add(kTan, [](auto x) { return std::tan(x); });
   add(kTanh, [](auto x) { return std::tanh(x); });
+  table.AddVectorized<1, double, Complex128>(kSqrt, kElementary,
+                                             [](auto x) { return std::sqrt(x); });
   table.Add<1, float, double, Complex128>(kCos, kElementary, [](auto x) { return std::cos(x); });
   table.Add<1, float, double, Complex128>(kSin, kElementary, [](auto x) { return std::sin(x); });
   table.Add<2, double, Complex128>(kPow, kSpecial, [](auto x, auto y) { return std::pow(x, y); });
@@ -73,12 +84,12 @@ void AddElementaryFunctions(ElementLoopTable& table) {
 
 void AddFloatProperties(ElementLoopTable& table) {
   table.Add<1, double>(kAbs, kCheap, [](double x) { return std::abs(x); });
-  table.Add<1, double>(kCeil, kCheap, [](double x) { return std::ceil(x); });
-  table.Add<1, double>(kFloor, kCheap, [](double x) { return std::floor(x); });
-  table.Add<1, double>(kRound, kCheap, [](double x) { return std::rint(x); });
-  table.Add<1, float, double>(kIsFinite, kCheap, [](auto x) { return std::isfinite(x); });
-  table.Add<1, float, double>(kIsInf, kCheap, [](auto x) { return std::isinf(x); });
-  table.Add<1, float, double>(kIsNan, kCheap, [](auto x) { return std::isnan(x); });
+  table.AddVectorized<1, double>(kCeil, kCheap, [](double x) { return std::ceil(x); });
+  table.AddVectorized<1, double>(kFloor, kCheap, [](double x) { return std::floor(x); });
+  table.AddVectorized<1, double>(kRound, kCheap, [](double x) { return std::rint(x); });
+  table.AddVectorized<1, float, double>(kIsFinite, kCheap, [](auto x) { return std::isfinite(x); });
+  table.AddVectorized<1, float, double>(kIsInf, kCheap, [](auto x) { return std::isinf(x); });
+  table.AddVectorized<1, float, double>(kIsNan, kCheap, [](auto x) { return std::isnan(x); });
   table.Add<2, float, double>(kNextAfter, kElementary,
                               [](auto x, auto y) { return std::nextafter(x, y); });
 }
@@ -115,29 +126,36 @@ void AddActivations(ElementLoopTable& table) {
 
 void AddGradients(ElementLoopTable& table) {
   const auto of_activation = [&](ScalarFunction function, auto body) {
+    table.AddVectorized<2, float>(function, kCheap, body);
     table.Add<2, double>(function, kCheap, body);
   };
-  of_activation(kEluGrad, [](double dy, double y) { return y < 0 ? dy * (y + 1) : dy; });
-  of_activation(kSeluGrad, [](double dy, double y) {
-    return dy * (y < 0 ? y + kSeluScaledAlpha : kSeluScale);
+  of_activation(kEluGrad, [](auto dy, auto y) { return y < 0 ? dy * (y + 1) : dy; });
+  of_activation(kSeluGrad, []<typename T>(T dy, T y) {
+    return dy * (y < 0 ? y + T(kSeluScaledAlpha) : T(kSeluScale));
   });
-  of_activation(kSoftplusGrad, [](double dy, double x) { return dy / (1 + std::exp(-x)); });
   of_activation(kSoftsignGrad,
-                [](double dy, double x) { return dy / ((std::abs(x) + 1) * (std::abs(x) + 1)); });
-  table.Add<3, float, double>(kLeakyReluGrad, kCheap,
-                              [](auto dy, auto x, auto alpha) { return x > 0 ? dy : dy * alpha; });
+                [](auto dy, auto x) { return dy / ((std::abs(x) + 1) * (std::abs(x) + 1)); });
+  table.Add<2, double>(kSoftplusGrad, kElementary,
+                       [](double dy, double x) { return dy / (1 + std::exp(-x)); });
+  table.AddVectorized<3, float, double>(
+      kLeakyReluGrad, kCheap, [](auto dy, auto x, auto alpha) { return x > 0 ? dy : dy * alpha; });
+  table.Add<2, double, Complex128>(kTanhGrad, kCheap,
+                                   [](auto y, auto dy) { return dy * (1.0 - y * y); });
+  table.Add<2, double, Complex128>(kSigmoidGrad, kCheap,
+                                   [](auto y, auto dy) { return dy * y * (1.0 - y); });
 
+  // These are zero for a zero gradient even at a pole.
   const auto of_function = [&](ScalarFunction function, auto body) {
+    table.AddVectorized<2, float>(function, kCheap, body);
     table.Add<2, double, Complex128>(function, kCheap, body);
   };
-  of_function(kTanhGrad, [](auto y, auto dy) { return dy * (1.0 - y * y); });
-  of_function(kSigmoidGrad, [](auto y, auto dy) { return dy * y * (1.0 - y); });
-  // These are zero for a zero gradient even at a pole.
   of_function(kReciprocalGrad,
-              [](auto y, auto dy) { return dy == 0.0 ? dy : -dy * Conj(y) * Conj(y); });
-  of_function(kSqrtGrad, [](auto y, auto dy) { return dy == 0.0 ? dy : 0.5 * dy / Conj(y); });
-  of_function(kRsqrtGrad,
-              [](auto y, auto dy) { return dy == 0.0 ? dy : -0.5 * (dy * Conj(y)) * Conj(y * y); });
+              []<typename T>(T y, T dy) { return dy == T() ? dy : -dy * Conj(y) * Conj(y); });
+  of_function(kSqrtGrad,
+              []<typename T>(T y, T dy) { return dy == T() ? dy : Halved(dy) / Conj(y); });
+  of_function(kRsqrtGrad, []<typename T>(T y, T dy) {
+    return dy == T() ? dy : -Halved(dy * Conj(y)) * Conj(y * y);
+  });
 }
 
 void AddSpecialFunctions(ElementLoopTable& table) {
@@ -159,6 +177,13 @@ void AddSpecialFunctions(ElementLoopTable& table) {
   unary(kBesselI1e, [](double x) { return ScaledBesselI(1, x); });
   unary(kBesselI0, [](double x) { return ScaledBesselI(0, x) * std::exp(std::abs(x)); });
   unary(kBesselI1, [](double x) { return ScaledBesselI(1, x) * std::exp(std::abs(x)); });
+  const auto of_float = [&](ScalarFunction function, auto body) {
+    table.Add<1, float>(function, kElementary, body);
+  };
+  of_float(kErfinv, [](float x) { return QuickInverseErf(x); });
+  of_float(kNdtri, [](float p) { return QuickNormalQuantile(p); });
+  of_float(kBesselI0e, [](float x) { return QuickScaledBesselI(0, x); });
+  of_float(kBesselI1e, [](float x) { return QuickScaledBesselI(1, x); });
   unary(kBesselK0e, [](double x) { return ScaledBesselK(0, x); });
   unary(kBesselK1e, [](double x) { return ScaledBesselK(1, x); });
   unary(kBesselK0, [](double x) { return ScaledBesselK(0, x) * std::exp(-x); });

@@ -5,9 +5,17 @@
 #include <vector>
 
 #include "base/numeric_types.h"
+#include "kernels/compute/simd/vectorized.h"
 #include "kernels/cpu/math/element_loops.h"
 
 namespace grapnel {
+
+// Shorter runs are not worth setting vectors up for.
+inline constexpr int64_t kLeastVectorized = 32;
+
+template <typename T>
+inline constexpr bool kIsVectorElement =
+    (std::is_arithmetic_v<T> && !std::is_same_v<T, bool>) || std::is_same_v<T, Complex64>;
 
 class ElementLoopTable {
  public:
@@ -15,7 +23,14 @@ class ElementLoopTable {
   // captures nothing.
   template <int kArity, typename... Types, typename Body>
   void Add(ScalarFunction function, float cost, Body /*body*/) {
-    (AddForType<Types, Body>(function, cost, std::make_index_sequence<kArity>()), ...);
+    (AddForType<Types, Body, false>(function, cost, std::make_index_sequence<kArity>()), ...);
+  }
+  // The same for a body that vectorizes and is worth compiling for AVX2 too.
+  template <int kArity, typename... Types, typename Body>
+  void AddVectorized(ScalarFunction function, float cost, Body /*body*/) {
+    (AddForType<Types, Body, kIsVectorElement<Types>>(function, cost,
+                                                      std::make_index_sequence<kArity>()),
+     ...);
   }
   [[gnu::noinline]] void AddLoop(ScalarFunction function, const ElementLoop& loop);
 
@@ -28,12 +43,23 @@ class ElementLoopTable {
     return Body()(static_cast<const T*>(operands[kIndices].data)[i * operands[kIndices].step]...);
   }
 
-  template <typename T, typename Body, size_t... kIndices>
+  template <typename T, size_t kIndex>
+  using Repeated = T;
+
+  template <typename T, typename Body, bool kVectorizes, size_t... kIndices>
   void AddForType(ScalarFunction function, float cost,
                   std::index_sequence<kIndices...> /*indices*/) {
     using Result = decltype(ElementAt<T, Body, kIndices...>(nullptr, 0));
     static_assert(kDTypeOf<Result> != DType::kInvalid);
     const FlatLoop run = [](const Operand* operands, void* output, int64_t count) {
+      if constexpr (kVectorizes) {
+        if (count >= kLeastVectorized && HasAvx2()) {
+          return RunWithAvx2([=] {
+            MapOperands<Repeated<T, kIndices>...>(operands, static_cast<Result*>(output), count,
+                                                  Body());
+          });
+        }
+      }
       // A copy, which the stores below cannot alias.
       const Operand local[] = {operands[kIndices]...};
       for (int64_t i = 0; i < count; ++i) {
@@ -48,5 +74,7 @@ class ElementLoopTable {
 
 void AddArithmeticLoops(ElementLoopTable& table);
 void AddFunctionLoops(ElementLoopTable& table);
+// Loops that need AVX2, and take the place of those above.
+void AddVectorMathLoops(ElementLoopTable& table);
 
 }  // namespace grapnel

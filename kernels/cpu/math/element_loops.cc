@@ -32,6 +32,15 @@ const ElementLoopTable& ScalarLoops() {
   return *kTable;
 }
 
+const ElementLoop* FindVectorMathLoop(ScalarFunction function, DType dtype) {
+  static const ElementLoopTable* const kTable = [] {
+    auto* table = new ElementLoopTable;
+    AddVectorMathLoops(*table);
+    return table;
+  }();
+  return HasAvx2() ? kTable->Find(function, dtype) : nullptr;
+}
+
 // The function's loop for doubles, where it has one, tells the result's type and the cost.
 ElementLoop VectorLoop(ScalarFunction function, FlatLoop run) {
   const ElementLoop* twin = ScalarLoops().Find(function, DType::kDouble);
@@ -56,10 +65,17 @@ const ElementLoop* ElementLoopTable::Find(ScalarFunction function, DType dtype) 
 }
 
 StatusOr<ElementLoop> FindElementLoop(ScalarFunction function, DType dtype) {
+  const DType stored = StorageType(dtype);
+  return FindNarrowestLoop(function,
+                           IsInteger(stored) && SizeOf(stored) < 4 ? DType::kInt32 : dtype);
+}
+
+StatusOr<ElementLoop> FindNarrowestLoop(ScalarFunction function, DType dtype) {
   for (DType type = StorageType(dtype); type != DType::kInvalid; type = Wider(type)) {
     if (const FlatLoop vector = type == DType::kFloat ? FindFloatLoop(function) : nullptr) {
       return VectorLoop(function, vector);
     }
+    if (const ElementLoop* loop = FindVectorMathLoop(function, type)) return *loop;
     if (const ElementLoop* loop = ScalarLoops().Find(function, type)) return *loop;
   }
   return Unimplemented("no kernel for ", dtype, " elements");

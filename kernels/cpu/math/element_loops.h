@@ -17,6 +17,9 @@ struct ElementLoop {
 
 // The function's loop for `dtype` or else for the nearest wider type, to which the caller converts.
 // Loops never trap: integers wrap, and dividing one by zero gives zero.
+// Integers have at least 32 bits, which leaves a sum room.
 StatusOr<ElementLoop> FindElementLoop(ScalarFunction function, DType dtype);
+// The same for results that end in `dtype` anyway, so that bytes may stay bytes.
+StatusOr<ElementLoop> FindNarrowestLoop(ScalarFunction function, DType dtype);
 
 }  // namespace grapnel

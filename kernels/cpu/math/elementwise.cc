@@ -2,9 +2,11 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <limits>
 
 #include "base/convert.h"
 #include "kernels/cpu/math/broadcast.h"
+#include "kernels/cpu/math/conversion.h"
 #include "kernels/cpu/math/element_loops.h"
 #include "kernels/cpu/state/variant.h"
 #include "ops/math/scalar_op.h"
@@ -83,18 +85,38 @@ class MapKernel : public Kernel {
     return OkStatus();
   }
 
+  // Converts a block at a time, which stays in the first-level cache.
   Status MapConverted(KernelContext& context, OperandTensors operands, DimSpan shape) const {
-    Tensor converted[kMaxLoopOperands];
-    const Tensor* pointers[kMaxLoopOperands];
-    for (size_t i = 0; i < operands.size(); ++i) {
-      const DType dtype = operands[i]->dtype() == DType::kBool ? DType::kBool : loop_.operand_type;
-      GN_ASSIGN_OR_RETURN(converted[i], Convert(*operands[i], dtype, context.allocator()));
-      pointers[i] = &converted[i];
+    constexpr int64_t kBlockBytes = 4096;
+    const DType result_type = context.output_type(0);
+    for (const Tensor* operand : operands) {
+      GN_REQUIRE(IsPlain(operand->dtype()) && IsPlain(result_type), "cannot convert ",
+                 operand->dtype(), " to ", result_type);
     }
-    GN_ASSIGN_OR_RETURN(Tensor result, context.Scratch(loop_.result_type, shape));
-    MapBroadcast(loop_.run, OperandTensors(pointers, operands.size()), result, context.pool(),
-                 loop_.cost);
-    return context.SetOutputConverted(0, result);
+    GN_RETURN_IF_ERROR(context.AllocateOutput(0, shape));
+    char* result = context.output(0).mutable_data();
+    const int64_t block =
+        kBlockBytes / std::max(SizeOf(loop_.operand_type), SizeOf(loop_.result_type));
+    const auto map = [&](const Operand* given, int64_t first, int64_t count) {
+      alignas(kBufferAlignment) char wide[kMaxLoopOperands + 1][kBlockBytes];
+      for (int64_t done = 0; done < count; done += block) {
+        const int64_t size = std::min(block, count - done);
+        Operand converted[kMaxLoopOperands];
+        for (size_t i = 0; i < operands.size(); ++i) {
+          const auto [data, step] = given[i];
+          const DType dtype = operands[i]->dtype();
+          converted[i] = {static_cast<const char*>(data) + done * step * SizeOf(dtype), step};
+          if (dtype == DType::kBool || dtype == loop_.operand_type) continue;
+          ConvertVectorized(dtype, converted[i].data, loop_.operand_type, wide[i], step ? size : 1);
+          converted[i].data = wide[i];
+        }
+        loop_.run(converted, wide[kMaxLoopOperands], size);
+        ConvertVectorized(loop_.result_type, wide[kMaxLoopOperands], result_type,
+                          result + (first + done) * SizeOf(result_type), size);
+      }
+    };
+    WalkBroadcast(operands, shape, context.pool(), loop_.cost + 1, map);
+    return OkStatus();
   }
 
   ElementLoop loop_;
@@ -228,7 +250,8 @@ StatusOr<Tensor> LoopParameter(const KernelSetup& setup, const ScalarOp& scalar,
 
 template <typename KernelType>
 KernelOr Make(const KernelSetup& setup, ScalarFunction function) {
-  GN_ASSIGN_OR_RETURN(const ElementLoop loop, FindElementLoop(function, setup.input_types.back()));
+  GN_ASSIGN_OR_RETURN(const ElementLoop loop,
+                      FindNarrowestLoop(function, setup.input_types.back()));
   GN_ASSIGN_OR_RETURN(Tensor parameter,
                       LoopParameter(setup, ScalarOpOf(function), loop.operand_type));
   return std::unique_ptr<Kernel>(new KernelType(setup, loop, std::move(parameter)));
@@ -327,19 +350,25 @@ Status Cast(KernelContext& context) {
   GN_RETURN_IF_ERROR(context.AllocateOutput(0, x.shape()));
   char* y = context.output(0).mutable_data();
   context.pool().ParallelFor(x.size(), 1, [&](int64_t begin, int64_t end) {
-    ConvertElements(from, x.data() + begin * SizeOf(from), to, y + begin * SizeOf(to), end - begin);
+    ConvertVectorized(from, x.data() + begin * SizeOf(from), to, y + begin * SizeOf(to),
+                      end - begin);
   });
   return OkStatus();
 }
 
 Status CheckNumerics(KernelContext& context) {
   GN_REQUIRE(IsFloating(context.input(0).dtype()), "cannot check ", context.input(0).dtype());
-  GN_ASSIGN_OR_RETURN(const Tensor x, context.InputAs(0, DType::kDouble));
-  bool has_infinity = false, has_nan = false;
-  for (const double value : x.values<double>()) {
-    has_infinity |= std::isinf(value);
-    has_nan |= std::isnan(value);
-  }
+  const bool is_double = context.input(0).dtype() == DType::kDouble;
+  GN_ASSIGN_OR_RETURN(const Tensor x,
+                      context.InputAs(0, is_double ? DType::kDouble : DType::kFloat));
+  int has_infinity = 0, has_nan = 0;
+  const auto scan = [&]<typename T>(absl::Span<const T> values) {
+    for (const T value : values) {
+      has_infinity |= std::abs(value) == std::numeric_limits<T>::infinity();
+      has_nan |= std::isnan(value);
+    }
+  };
+  is_double ? scan(x.values<double>()) : scan(x.values<float>());
   GN_REQUIRE(!has_infinity && !has_nan, context.attr("message").string(), ": the tensor has ",
              has_infinity ? (has_nan ? "Inf and NaN" : "Inf") : "NaN", " values");
   context.output(0) = context.TakeInput(0);

@@ -1,9 +1,13 @@
 // Kernels that sort values into bins.
+#include "kernels/compute/simd/vectorized.h"
+
+// After vectorized.h, which sets an option.
 #include <algorithm>
 #include <cmath>
 #include <cstring>
 
 #include "base/dispatch.h"
+#include "kernels/cpu/math/conversion.h"
 #include "runtime/kernel.h"
 
 namespace grapnel {
@@ -17,11 +21,37 @@ Status AllocateEmptyBins(KernelContext& context) {
   return OkStatus();
 }
 
-// Counts value i in row `row_of(i)` of the output. The weights are the last input.
+// The values up to `end` that count in one row of the output.
+struct RowRun {
+  int64_t row, end;
+};
+
+// Gives how many values come before a negative one. `weights` may be null.
+template <typename T, typename Index>
+int64_t CountRun(absl::Span<const Index> values, const T* weights, bool binary, int64_t bins,
+                 T* totals) {
+  for (size_t i = 0; i < values.size(); ++i) {
+    const int64_t bin = values[i];
+    if (static_cast<uint64_t>(bin) >= bins) [[unlikely]] {
+      if (bin < 0) return static_cast<int64_t>(i);
+    } else if (binary) {
+      totals[bin] = 1;
+    } else if constexpr (std::is_integral_v<T>) {
+      __builtin_add_overflow(totals[bin], weights ? weights[i] : 1, &totals[bin]);
+    } else {
+      totals[bin] += weights ? weights[i] : 1;
+    }
+  }
+  return std::ssize(values);
+}
+
+// `run_from(i)` gives the run that starts at value i. The weights are the last input.
 Status CountValues(KernelContext& context, int values_input,
-                   absl::FunctionRef<int64_t(int64_t)> row_of) {
+                   absl::FunctionRef<RowRun(int64_t)> run_from) {
   GN_RETURN_IF_ERROR(AllocateEmptyBins(context));
-  GN_ASSIGN_OR_RETURN(const Tensor values, context.InputAs(values_input, DType::kInt64));
+  const bool is_narrow = context.input(values_input).dtype() == DType::kInt32;
+  GN_ASSIGN_OR_RETURN(const Tensor values,
+                      context.InputAs(values_input, is_narrow ? DType::kInt32 : DType::kInt64));
   const Tensor& weights = context.input(context.num_inputs() - 1);
   GN_REQUIRE(weights.size() == 0 || weights.shape() == values.shape(), "weights of shape ",
              DimSpan(weights.shape()), " do not fit values of shape ", DimSpan(values.shape()));
@@ -29,33 +59,32 @@ Status CountValues(KernelContext& context, int values_input,
   Tensor& output = context.output(0);
   const int64_t bins = output.dim(-1), rows = output.rank() == 2 ? output.dim(0) : 1;
   return Dispatch<float, double, int32_t, int64_t>(weights.dtype(), [&]<typename T>() -> Status {
-    for (int64_t i = 0; i < values.size(); ++i) {
-      const int64_t bin = values.data<int64_t>()[i], row = row_of(i);
-      GN_REQUIRE(bin >= 0, "cannot count the negative value ", bin);
-      GN_REQUIRE(row >= 0 && row < rows, "value ", i, " lies in row ", row, " of ", rows);
-      if (bin >= bins) continue;
-      T& total = output.mutable_data<T>()[row * bins + bin];
-      const T weight = weights.size() > 0 ? weights.data<T>()[i] : 1;
-      if (binary) {
-        total = 1;
-      } else if constexpr (std::is_integral_v<T>) {
-        __builtin_add_overflow(total, weight, &total);
-      } else {
-        total += weight;
-      }
+    for (int64_t i = 0; i < values.size();) {
+      const RowRun run = run_from(i);
+      GN_REQUIRE(run.row >= 0 && run.row < rows, "value ", i, " lies in row ", run.row, " of ",
+                 rows);
+      const auto count = [&](auto all) {
+        return CountRun(all.subspan(i, run.end - i),
+                        weights.size() > 0 ? weights.data<T>() + i : nullptr, binary, bins,
+                        output.mutable_data<T>() + run.row * bins);
+      };
+      i += is_narrow ? count(values.values<int32_t>()) : count(values.values<int64_t>());
+      GN_REQUIRE(i == run.end, "cannot count the negative value ", values.IntAt(i));
     }
     return OkStatus();
   });
 }
 
 Status Bincount(KernelContext& context) {
-  return CountValues(context, 0, [](int64_t) { return int64_t{0}; });
+  return CountValues(context, 0, [&](int64_t) { return RowRun{0, context.input(0).size()}; });
 }
 
 Status DenseBincount(KernelContext& context) {
   const Tensor& values = context.input(0);
-  return CountValues(context, 0,
-                     [&](int64_t i) { return values.rank() == 2 ? i / values.dim(1) : 0; });
+  return CountValues(context, 0, [&](int64_t i) {
+    const int64_t length = values.rank() == 2 ? values.dim(1) : values.size();
+    return RowRun{i / length, i + length};
+  });
 }
 
 Status RaggedBincount(KernelContext& context) {
@@ -64,7 +93,8 @@ Status RaggedBincount(KernelContext& context) {
                  std::is_sorted(splits.begin(), splits.end()),
              "splits must rise from 0 to the number of values, ", context.input(1).size());
   return CountValues(context, 1, [&](int64_t i) {
-    return std::upper_bound(splits.begin(), splits.end(), i) - splits.begin() - 1;
+    const int64_t* end = std::upper_bound(splits.begin(), splits.end(), i);
+    return RowRun{end - splits.begin() - 1, *end};
   });
 }
 
@@ -73,8 +103,12 @@ Status SparseBincount(KernelContext& context) {
   const int64_t count = context.input(1).size(), rank = context.input(2).size();
   GN_REQUIRE(indices.shape() == Shape({count, rank}), "indices of shape ", DimSpan(indices.shape()),
              " do not fit ", count, " values of rank ", rank);
-  return CountValues(context, 1,
-                     [&](int64_t i) { return rank == 1 ? 0 : indices.data<int64_t>()[i * rank]; });
+  return CountValues(context, 1, [&](int64_t i) {
+    if (rank == 1) return RowRun{0, count};
+    RowRun run{indices.data<int64_t>()[i * rank], i + 1};
+    while (run.end < count && indices.data<int64_t>()[run.end * rank] == run.row) ++run.end;
+    return run;
+  });
 }
 
 Status HistogramFixedWidth(KernelContext& context) {
@@ -85,16 +119,28 @@ Status HistogramFixedWidth(KernelContext& context) {
   GN_REQUIRE(
       range.shape() == Shape{2} && IsPlain(range.dtype()) && range.DoubleAt(0) < range.DoubleAt(1),
       "value_range must be two rising numbers, not ", range.ToString(2));
-  GN_ASSIGN_OR_RETURN(const Tensor values, context.InputAs(0, DType::kDouble));
+  const Tensor& values = context.input(0);
+  GN_REQUIRE(IsPlain(values.dtype()), "cannot count ", values.dtype(), " values");
   // Offset and width round as TensorFlow's do, which decides values on a bin's edge.
-  const auto offset = [low = range.DoubleAt(0), is_float = range.dtype() == DType::kFloat](
-                          double x) { return is_float ? static_cast<float>(x - low) : x - low; };
-  const double width = range.DoubleAt(1) / bins - range.DoubleAt(0) / bins;
+  const auto bin_of = [low = range.DoubleAt(0), is_float = range.dtype() == DType::kFloat,
+                       width = range.DoubleAt(1) / bins - range.DoubleAt(0) / bins,
+                       last = static_cast<double>(bins - 1)](double x) {
+    const double offset = is_float ? static_cast<float>(x - low) : x - low;
+    const double position = std::min(offset / width, last);
+    return static_cast<int32_t>(position > 0 ? position : std::isnan(x) ? -1 : 0);
+  };
   GN_ASSIGN_OR_RETURN(Tensor counts, Tensor::Zeros(DType::kInt64, {bins}));
-  for (const double value : values.values<double>()) {
-    GN_REQUIRE(!std::isnan(value), "cannot count NaN");
-    const double position = std::min(offset(value) / width, static_cast<double>(bins - 1));
-    ++counts.mutable_data<int64_t>()[position > 0 ? static_cast<int64_t>(position) : 0];
+  constexpr int64_t kBlock = 512;
+  double wide[kBlock];
+  int32_t found[kBlock];
+  for (int64_t first = 0; first < values.size(); first += kBlock) {
+    const int64_t size = std::min(kBlock, values.size() - first);
+    ConvertVectorized(values.dtype(), values.data() + first * SizeOf(values.dtype()),
+                      DType::kDouble, wide, size);
+    Vectorized([&] { MapBlock(found, size, bin_of, wide); });
+    GN_REQUIRE(CountRun<int64_t>(absl::MakeConstSpan(found, size), nullptr, false, bins,
+                                 counts.mutable_data<int64_t>()) == size,
+               "cannot count NaN");
   }
   return context.SetOutputConverted(0, counts);
 }

@@ -112,10 +112,15 @@ Status UnsortedSegmentJoin(KernelContext& context) {
 Status AddRows(const Tensor& from, DimSpan sources, Tensor& to, DimSpan targets) {
   GN_ASSIGN_OR_RETURN(const Combiner add, Combiner::For(kAdd, to.dtype()));
   FillWithZeros(to);
-  const int64_t length = RowLength(to);
+  constexpr size_t kAhead = 8;
+  const int64_t length = RowLength(to), row_bytes = length * SizeOf(to.dtype());
   CancellationPoller poller;
   for (size_t i = 0; i < sources.size(); ++i) {
     poller.Count(length);
+    // Rows of a large table are seldom in the cache.
+    const char* later = from.data() + sources[std::min(i + kAhead, sources.size() - 1)] * row_bytes;
+    for (int64_t at = 0; at < std::min<int64_t>(row_bytes, 256); at += 64)
+      __builtin_prefetch(later + at);
     add(from, sources[i] * length, to, targets[i] * length, length);
   }
   return OkStatus();

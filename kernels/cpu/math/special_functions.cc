@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 #include <limits>
 #include <numbers>
 #include <utility>
@@ -64,7 +65,72 @@ double LowerBetaTail(double a, double b, double x) {
   return std::exp(a * std::log(x) + b * std::log1p(-x) - log_beta) / (a * fraction);
 }
 
+// A smooth function on [0, end], as polynomials through the Chebyshev nodes of equal pieces.
+class SmoothTable {
+ public:
+  SmoothTable(double end, double (*function)(double)) : pieces_per_unit_(kPieces / end) {
+    for (int k = 0; k < kNodes; ++k) nodes_[k] = (1 - std::cos(pi * (k + 0.5) / kNodes)) / 2;
+    for (int piece = 0; piece < kPieces; ++piece) {
+      double* d = differences_[piece];
+      for (int k = 0; k < kNodes; ++k) d[k] = function((piece + nodes_[k]) / pieces_per_unit_);
+      for (int order = 1; order < kNodes; ++order) {
+        for (int k = kNodes - 1; k >= order; --k) {
+          d[k] = (d[k] - d[k - 1]) / (nodes_[k] - nodes_[k - order]);
+        }
+      }
+    }
+  }
+
+  double operator()(double x) const {
+    const double position = x * pieces_per_unit_;
+    const int piece = std::min(static_cast<int>(position), kPieces - 1);
+    double value = 0;
+    for (int k = kNodes - 1; k >= 0; --k) {
+      value = value * (position - piece - nodes_[k]) + differences_[piece][k];
+    }
+    return value;
+  }
+
+ private:
+  static constexpr int kPieces = 256, kNodes = 4;
+
+  double pieces_per_unit_;
+  double nodes_[kNodes];
+  double differences_[kPieces][kNodes];  // Newton's divided ones.
+};
+
+// x / erf(x) is smooth in s, where 1 - erf(x)^2 = exp(-s^2).
+double QuickSolveErf(double inside, double outside) {
+  constexpr double kEnd = 6;
+  static const SmoothTable kRatio(kEnd, [](double s) {
+    const double erf = std::sqrt(-std::expm1(-s * s));
+    return SolveErf(erf, std::exp(-s * s) / (1 + erf)) / erf;
+  });
+  const float s = std::sqrt(std::abs(std::log(static_cast<float>(outside * (2 - outside)))));
+  return s < kEnd ? inside * kRatio(s) : SolveErf(inside, outside);
+}
+
 }  // namespace
+
+float QuickInverseErf(float x) {
+  const double size = std::abs(x);
+  return static_cast<float>(std::copysign(QuickSolveErf(size, 1 - size), x));
+}
+
+float QuickNormalQuantile(float p) {
+  const double x = QuickSolveErf(std::abs(2.0 * p - 1), 2 * std::min<double>(p, 1.0 - p));
+  return static_cast<float>(std::copysign(std::numbers::sqrt2 * x, p - 0.5));
+}
+
+// Without their factors for large and small x, both are smooth in t = 1 / (1 + |x|).
+float QuickScaledBesselI(int order, float x) {
+  static const SmoothTable kTables[] = {
+      {1, [](double t) { return ScaledBesselI(0, 1 / t - 1) / std::sqrt(t); }},
+      {1, [](double t) { return ScaledBesselI(1, 1 / t - 1) / (std::sqrt(t) * (1 - t)); }}};
+  if (!std::isfinite(x)) return static_cast<float>(ScaledBesselI(order, x));
+  const double t = 1 / (1.0 + std::abs(x));
+  return static_cast<float>(kTables[order](t) * std::sqrt(t) * (order ? x * t : 1));
+}
 
 double LogGamma(double x) {
   int sign = 0;
@@ -78,15 +144,18 @@ double Digamma(double x) {
     sum = -pi / std::tan(pi * (x - std::round(x)));
     x = 1 - x;
   }
-  for (; x < kAsymptotic; x += 1) sum -= 1 / x;
-  sum += std::log(x) - 0.5 / x;
-  double power = 1, order = 0;
-  for (const double bernoulli : kBernoulli) {
-    power /= x * x;
-    order += 2;
-    sum -= bernoulli / order * power;
+  // The sum of 1 / x is kept as one fraction, to divide only once.
+  double numerator = 0, denominator = 1;
+  for (; x < kAsymptotic; x += 1) {
+    numerator = numerator * x + denominator;
+    denominator *= x;
   }
-  return sum;
+  const double inverse = 1 / x;
+  double series = 0;
+  for (int k = std::ssize(kBernoulli); k > 0; --k) {
+    series = (series + kBernoulli[k - 1] / (2 * k)) * (inverse * inverse);
+  }
+  return sum - numerator / denominator + (std::log(x) - inverse / 2 - series);
 }
 
 double Polygamma(double n, double x) {

@@ -1,13 +1,19 @@
 // Rounding floats to the values that quantizing them would keep.
+#include "kernels/compute/simd/vectorized.h"
+
+// After vectorized.h, which sets an option.
 #include <algorithm>
 #include <cmath>
 #include <limits>
 
 #include "base/dispatch.h"
-#include "kernels/cpu/quantized/quantized_range.h"
+#include "kernels/cpu/quantized/slice_map.h"
 
 namespace grapnel {
 namespace {
+
+// Enough columns of sums or extremes to fill several vectors.
+constexpr int64_t kLeastWidth = 128;
 
 // A range, moved so that zero falls on a level. All zero where the range was.
 struct Levels {
@@ -43,18 +49,17 @@ StatusOr<std::vector<Levels>> ParseLevels(KernelContext& context, int min_input)
 Status FakeQuant(KernelContext& context) {
   GN_ASSIGN_OR_RETURN(const std::vector<Levels> channels, ParseLevels(context, 1));
   const Tensor& input = context.input(0);
-  const float* in = input.data<float>();
-  float* out = context.output(0).mutable_data<float>();
-  const auto snap = [&](int64_t channel, int64_t begin, int64_t end) {
-    const auto [low, high, step, per_unit] = channels[channel];
-    const float zero = std::floor(-low * per_unit + 0.5f);
-    for (int64_t i = begin; i < end; ++i) {
-      const float clamped = std::max(std::min(in[i], high), low);
-      out[i] = std::floor((clamped - low) * per_unit - zero + 0.5f) * step;
-    }
-  };
-  ForEachSliceRun(input, channels.size() > 1 ? input.rank() - 1 : -1, context.pool(), snap);
-  return OkStatus();
+  SliceParameters<float, 5> parameters;
+  for (const auto [low, high, step, per_unit] : channels) {
+    parameters.push_back({low, high, step, per_unit, std::floor(-low * per_unit + 0.5f)});
+  }
+  return MapBySlice<float>(
+      context, input, channels.size() > 1 ? input.rank() - 1 : -1, parameters,
+      context.output(0).mutable_data<float>(),
+      [](float x, float low, float high, float step, float per_unit, float zero) {
+        const float clamped = std::max(std::min(x, high), low);
+        return std::floor((clamped - low) * per_unit - zero + 0.5f) * step;
+      });
 }
 
 // A gradient goes to the input where that was in range, and otherwise to the limit that it passed.
@@ -63,21 +68,66 @@ Status FakeQuantGradient(KernelContext& context) {
   GN_REQUIRE(grads.shape() == input.shape(), "the gradient is ", grads.ToString(),
              " and the input ", input.ToString());
   GN_ASSIGN_OR_RETURN(const std::vector<Levels> channels, ParseLevels(context, 2));
-  std::vector<float> below(channels.size()), above(channels.size());
-  for (int64_t i = 0; i < input.size(); ++i) {
-    const size_t channel = i % channels.size();
-    const Levels& levels = channels[channel];
-    const float value = input.data<float>()[i], grad = grads.data<float>()[i];
-    const bool passes = levels.step == 0 || (value >= levels.low && value <= levels.high);
-    context.output(0).mutable_data<float>()[i] = grad * passes;
-    if (!passes && value < levels.low) below[channel] += grad;
-    if (!passes && value > levels.high) above[channel] += grad;
+  if (channels.empty()) return OkStatus();
+  // Rows of at least kLeastWidth elements, whatever the number of channels.
+  const int64_t count = std::ssize(channels), width = (kLeastWidth + count - 1) / count * count;
+  std::vector<float> lows(width), highs(width), steps(width), below(width), above(width);
+  for (int64_t i = 0; i < width; ++i) {
+    const Levels& levels = channels[i % count];
+    lows[i] = levels.step == 0 ? -INFINITY : levels.low;
+    highs[i] = levels.step == 0 ? INFINITY : levels.high;
+    steps[i] = levels.step;
   }
-  if (context.num_outputs() == 3) {
-    std::ranges::copy(below, context.output(1).mutable_data<float>());
-    std::ranges::copy(above, context.output(2).mutable_data<float>());
+  Vectorized([&] {
+    for (int64_t first = 0; first < input.size(); first += width) {
+      const int64_t size = std::min(width, input.size() - first);
+      const float *x = input.data<float>() + first, *grad = grads.data<float>() + first;
+      MapBlock(
+          context.output(0).mutable_data<float>() + first, size,
+          [](float value, float dy, float low, float high, float step) {
+            return dy * ((step == 0) | ((value >= low) & (value <= high)) ? 1.0f : 0.0f);
+          },
+          x, grad, lows.data(), highs.data(), steps.data());
+      const auto add_if_less = [](float sum, float dy, float a, float b) {
+        return sum + (a < b ? dy : 0);
+      };
+      MapBlock(below.data(), size, add_if_less, below.data(), grad, x, lows.data());
+      MapBlock(above.data(), size, add_if_less, above.data(), grad, highs.data(), x);
+    }
+  });
+  for (int output = 1; output < context.num_outputs(); ++output) {
+    float* sums = context.output(output).mutable_data<float>();
+    std::fill_n(sums, count, 0.0f);
+    for (int64_t i = 0; i < width; ++i) sums[i % count] += (output == 1 ? below : above)[i];
   }
   return OkStatus();
+}
+
+// Widens each slice's bounds to its elements other than NaN. A slice is `run` elements at a time.
+template <typename T>
+void ObserveBounds(absl::Span<const T> values, int64_t run, std::vector<std::pair<T, T>>& bounds) {
+  const int64_t slices = std::ssize(bounds);
+  // Long runs are folded into kLeastWidth columns each; short ones are columns as they are.
+  const int64_t columns = std::min(run, kLeastWidth), width = slices * columns;
+  const int64_t part = run > columns ? run : width;
+  std::vector<T> lows(width, INFINITY), highs(width, -INFINITY);
+  const auto lower = [](T a, T b) { return std::min(a, b); };
+  const auto higher = [](T a, T b) { return std::max(a, b); };
+  Vectorized([&] {
+    for (int64_t first = 0; first < std::ssize(values); first += part) {
+      const int64_t column = first / run % slices * columns, step = run > columns ? columns : width;
+      for (int64_t done = 0; done < part; done += step) {
+        const int64_t size = std::min(step, part - done);
+        MapBlock(&lows[column], size, lower, &lows[column], &values[first + done]);
+        MapBlock(&highs[column], size, higher, &highs[column], &values[first + done]);
+      }
+    }
+  });
+  for (int64_t i = 0; i < width; ++i) {
+    auto& [low, high] = bounds[i / columns];
+    low = std::min(low, lows[i]);
+    high = std::max(high, highs[i]);
+  }
 }
 
 // The given or the observed lowest and highest value of each slice along `axis`.
@@ -87,12 +137,7 @@ StatusOr<std::vector<std::pair<T, T>>> SliceBounds(const KernelContext& context,
   const int64_t slices = axis < 0 ? 1 : input.dim(static_cast<int>(axis));
   std::vector<std::pair<T, T>> bounds(slices, {INFINITY, -INFINITY});
   if (!context.attr("range_given").boolean()) {
-    const int64_t run = NumElements(DimSpan(input.shape()).subspan(axis + 1));
-    for (int64_t i = 0; i < input.size(); ++i) {
-      auto& [low, high] = bounds[i / run % slices];
-      low = std::min(low, input.data<T>()[i]);
-      high = std::max(high, input.data<T>()[i]);
-    }
+    ObserveBounds(input.values<T>(), NumElements(DimSpan(input.shape()).subspan(axis + 1)), bounds);
     return bounds;
   }
   GN_REQUIRE(context.input(1).size() == slices && context.input(2).size() == slices,
@@ -109,22 +154,21 @@ Status RoundSlices(KernelContext& context, int64_t axis, T first, T last) {
   GN_ASSIGN_OR_RETURN(const auto bounds, SliceBounds<T>(context, axis));
   const bool clamps = context.attr("range_given").boolean();
   const bool half_up = context.attr("round_mode").string() == "HALF_UP";
-  const T* in = context.input(0).data<T>();
-  T* out = context.output(0).mutable_data<T>();
-  const auto snap = [&](int64_t slice, int64_t begin, int64_t end) {
-    auto [low, high] = bounds[slice];
+  SliceParameters<T, 4> parameters;
+  for (auto [low, high] : bounds) {
     const T low_scale = first * low > 0 ? first / low : std::numeric_limits<T>::max();
     const T high_scale = last * high > 0 ? last / high : std::numeric_limits<T>::max();
     const T scale = std::min(low_scale, high_scale);
     const T step = low_scale < high_scale ? low / first : high / last;
     (low_scale < high_scale ? high : low) = (low_scale < high_scale ? last : first) * step;
-    for (int64_t i = begin; i < end; ++i) {
-      const T scaled = (clamps ? std::max(std::min(in[i], high), low) : in[i]) * scale;
-      out[i] = (half_up ? std::floor(scaled + T{0.5}) : std::rint(scaled)) * step;
-    }
-  };
-  ForEachSliceRun(context.input(0), axis, context.pool(), snap);
-  return OkStatus();
+    parameters.push_back({clamps ? low : -INFINITY, clamps ? high : INFINITY, scale, step});
+  }
+  return MapBySlice<T>(context, context.input(0), axis, parameters,
+                       context.output(0).mutable_data<T>(),
+                       [half_up](T x, T low, T high, T scale, T step) {
+                         const T scaled = std::max(std::min(x, high), low) * scale;
+                         return (half_up ? std::floor(scaled + T{0.5}) : std::rint(scaled)) * step;
+                       });
 }
 
 Status QuantizeAndDequantize(KernelContext& context) {

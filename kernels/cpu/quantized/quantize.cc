@@ -1,9 +1,14 @@
 // Conversion to, from and between quantized types.
+#include "kernels/compute/simd/vectorized.h"
+
+// After vectorized.h, which sets an option.
 #include <algorithm>
 #include <cmath>
 #include <limits>
 
+#include "base/dispatch.h"
 #include "kernels/cpu/quantized/quantized_range.h"
+#include "kernels/cpu/quantized/slice_map.h"
 
 namespace grapnel {
 
@@ -115,34 +120,41 @@ struct Quantizer {
   float origin = 0, scale, before = 0, after = 0;
 };
 
+// As std::round, which does not vectorize. The addend is the float just below a half.
+float RoundHalfAway(float x) { return std::trunc(x + std::copysign(0x1.fffffep-2f, x)); }
+
 Status QuantizeV2(KernelContext& context) {
   GN_RETURN_IF_ERROR(context.AllocateInferredOutputs());
   GN_ASSIGN_OR_RETURN(const Mode mode, ParseMode(context));
   GN_ASSIGN_OR_RETURN(auto ranges, SliceRanges(context, context.output_type(0)));
-  std::vector<Quantizer> quantizers;
+  SliceParameters<float, 6> parameters;
   for (QuantizedRange& range : ranges) {
     GN_REQUIRE(!(range.max < range.min), "max_range ", range.max, " is below min_range ",
                range.min);
-    quantizers.emplace_back(range, mode, context.attr("narrow_range").boolean(),
-                            context.attr("ensure_minimum_range").real());
-    context.output(1).mutable_data<float>()[quantizers.size() - 1] = range.min;
-    context.output(2).mutable_data<float>()[quantizers.size() - 1] = range.max;
+    const Quantizer q(range, mode, context.attr("narrow_range").boolean(),
+                      context.attr("ensure_minimum_range").real());
+    parameters.push_back({q.low, q.high, q.origin, q.scale, q.before, q.after});
+    context.output(1).mutable_data<float>()[parameters.size() - 1] = range.min;
+    context.output(2).mutable_data<float>()[parameters.size() - 1] = range.max;
   }
   const bool to_even = context.attr("round_mode").string() == "HALF_TO_EVEN";
-  const Tensor& input = context.input(0);
-  GN_ASSIGN_OR_RETURN(Tensor codes, context.Scratch(DType::kInt32, input.shape()));
-  const auto quantize = [&](int64_t slice, int64_t begin, int64_t end) {
-    const Quantizer q = quantizers[slice];
-    const double lowest = ranges[slice].lowest(), highest = ranges[slice].highest();
-    for (int64_t i = begin; i < end; ++i) {
-      const float clamped = std::max(std::min(input.data<float>()[i], q.high), q.low);
-      const float scaled = (clamped - q.origin) * q.scale - q.before;
-      const double code = (to_even ? std::rint(scaled) : std::round(scaled)) - q.after;
-      codes.mutable_data<int32_t>()[i] = std::min(highest, std::max(lowest, code));
-    }
+  if (ranges.empty()) return OkStatus();
+  // Signed and unsigned codes share a loop. A float holds every code of under 32 bits.
+  const auto quantize = [&]<typename Code, typename Real>(Code* codes, Real lowest) {
+    const auto highest = static_cast<Real>(ranges[0].highest());
+    return MapBySlice<float>(
+        context, context.input(0), context.attr("axis").integer(), parameters, codes,
+        [=](float x, float low, float high, float origin, float scale, float before, float after) {
+          const float scaled = (std::max(std::min(x, high), low) - origin) * scale - before;
+          const Real code = (to_even ? std::rint(scaled) : RoundHalfAway(scaled)) - after;
+          return static_cast<Code>(static_cast<int32_t>(std::min(highest, std::max(lowest, code))));
+        });
   };
-  ForEachSliceRun(input, context.attr("axis").integer(), context.pool(), quantize);
-  return context.SetOutputConverted(0, codes);
+  Tensor& codes = context.output(0);
+  const auto lowest = static_cast<float>(ranges[0].lowest());
+  if (SizeOf(codes.dtype()) == 1) return quantize(codes.mutable_data<uint8_t>(), lowest);
+  if (SizeOf(codes.dtype()) == 2) return quantize(codes.mutable_data<uint16_t>(), lowest);
+  return quantize(codes.mutable_data<int32_t>(), double{lowest});
 }
 
 // value = (code + before) * scale + after.
@@ -167,16 +179,24 @@ Status Dequantize(KernelContext& context) {
   GN_RETURN_IF_ERROR(context.AllocateInferredOutputs());
   GN_ASSIGN_OR_RETURN(const Mode mode, ParseMode(context));
   GN_ASSIGN_OR_RETURN(const auto ranges, SliceRanges(context, context.input(0).dtype()));
-  GN_ASSIGN_OR_RETURN(Tensor values, context.InputAs(0, DType::kFloat));
   const bool narrow = context.attr("narrow_range").boolean();
-  float* data = values.mutable_data<float>();
-  ForEachSliceRun(values, context.attr("axis").integer(), context.pool(),
-                  [&](int64_t slice, int64_t begin, int64_t end) {
-                    const Dequantizer d(ranges[slice], mode, narrow);
-                    for (int64_t i = begin; i < end; ++i) {
-                      data[i] = (data[i] + d.before) * d.scale + d.after;
-                    }
-                  });
+  SliceParameters<float, 3> parameters;
+  for (const QuantizedRange& range : ranges) {
+    const Dequantizer d(range, mode, narrow);
+    parameters.push_back({d.before, d.scale, d.after});
+  }
+  const Tensor& codes = context.input(0);
+  context.output(0).Reset();
+  GN_ASSIGN_OR_RETURN(Tensor values, context.Scratch(DType::kFloat, codes.shape()));
+  const auto dequantize = [&]<typename Code>() {
+    return MapBySlice<Code>(context, codes, context.attr("axis").integer(), parameters,
+                            values.mutable_data<float>(),
+                            [](Code code, float before, float scale, float after) {
+                              return (static_cast<float>(code) + before) * scale + after;
+                            });
+  };
+  GN_RETURN_IF_ERROR(
+      (Dispatch<int8_t, uint8_t, int16_t, uint16_t, int32_t>(codes.dtype(), dequantize)));
   return context.SetOutputConverted(0, values);
 }
 

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "base/kernel_scope.h"
+#include "kernels/compute/copy/copy.h"
 #include "kernels/cpu/random/random_stream.h"
 
 namespace grapnel {
@@ -112,15 +113,13 @@ Status Shuffle(KernelContext& context, Reserve reserve) {
     return OkStatus();
   }
   const int64_t rows = input.dim(0), width = input.size() / rows;
-  const int64_t row_bytes = width * SizeOf(input.dtype());
   Philox stream = reserve((rows + 2) / 4);
   std::vector<int64_t> order(rows);
   std::iota(order.begin(), order.end(), 0);
   for (int64_t i = 0; i < rows; ++i) {
     std::swap(order[i], order[i + stream.Word() % (rows - i)]);
-    CopyElements(input.dtype(), input.data() + order[i] * row_bytes,
-                 context.output(0).mutable_data() + i * row_bytes, width);
   }
+  GatherRows(input, {.rows = rows, .length = width}, order, context.output(0), context.pool());
   return OkStatus();
 }
 
