@@ -7,23 +7,45 @@ namespace {
 
 Status Malformed() { return InvalidArgument("the bytes are not a serialized Example"); }
 
-// Consumes a field's value. A number is given as its bytes, just as a packed list would hold it.
-std::optional<absl::string_view> TakePayload(absl::string_view& bytes, uint64_t wire_type) {
-  const absl::string_view start = bytes;
-  if (wire_type == 1 || wire_type == 5) return wire::TakeBytes(bytes, wire_type == 1 ? 8 : 4);
-  const std::optional<uint64_t> varint = wire::TakeVarint(bytes);
-  if (!varint || (wire_type != 0 && wire_type != 2)) return std::nullopt;
-  return wire_type == 0 ? start.substr(0, start.size() - bytes.size())
-                        : wire::TakeBytes(bytes, *varint);
+// Most tags and lengths are one byte.
+inline bool TakeVarint(absl::string_view& bytes, uint64_t& value) {
+  if (!bytes.empty() && static_cast<uint8_t>(bytes.front()) < 0x80) {
+    value = bytes.front();
+    bytes.remove_prefix(1);
+    return true;
+  }
+  const std::optional<uint64_t> taken = wire::TakeVarint(bytes);
+  value = taken.value_or(0);
+  return taken.has_value();
+}
+
+// Consumes a field. A number is given as its bytes, just as a packed list would hold it.
+[[gnu::always_inline]] inline bool TakeField(absl::string_view& bytes, uint64_t& number,
+                                             absl::string_view& payload) {
+  uint64_t tag;
+  if (!TakeVarint(bytes, tag)) return false;
+  number = tag >> 3;
+  const uint64_t wire_type = tag & 7;
+  const char* start = bytes.data();
+  uint64_t size = wire_type == 1 ? 8 : 4;
+  if (wire_type != 1 && wire_type != 5 && (wire_type > 2 || !TakeVarint(bytes, size))) return false;
+  if (wire_type == 0) {
+    payload = absl::string_view(start, bytes.data() - start);
+    return true;
+  }
+  if (size > bytes.size()) return false;
+  payload = absl::string_view(bytes.data(), size);
+  bytes.remove_prefix(size);
+  return true;
 }
 
 template <typename Visitor>
 Status ForEachField(absl::string_view message, const Visitor& visit) {
   while (!message.empty()) {
-    const std::optional<uint64_t> tag = wire::TakeVarint(message);
-    const auto payload = tag ? TakePayload(message, *tag & 7) : std::nullopt;
-    if (!payload) return Malformed();
-    GN_RETURN_IF_ERROR(visit(*tag >> 3, *payload));
+    uint64_t number;
+    absl::string_view payload;
+    if (!TakeField(message, number, payload)) return Malformed();
+    GN_RETURN_IF_ERROR(visit(number, payload));
   }
   return OkStatus();
 }
@@ -40,6 +62,8 @@ Status ForEachElement(absl::string_view message, const Visitor& visit) {
 
 StatusOr<std::vector<NamedFeature>> ReadFeatures(absl::string_view example, ExamplePart part) {
   std::vector<NamedFeature> features;
+  constexpr size_t kUsualFeatures = 32;
+  features.reserve(kUsualFeatures);
   const auto read_entry = [&](absl::string_view entry) {
     NamedFeature& feature = features.emplace_back();
     return ForEachField(entry, [&](uint64_t number, absl::string_view payload) {

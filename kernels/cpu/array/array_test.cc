@@ -263,7 +263,8 @@ TEST(LookupTable, IsFilledOnceUnlessMutable) {
   constexpr auto kPrecondition = absl::StatusCode::kFailedPrecondition;
   LookupTable table({DType::kString, DType::kFloat});
   const Tensor keys = ParseTensor(kWords), values = ParseTensor(kValues);
-  const auto find = [&] { return table.Find(keys, Tensor::Scalar(0.0f), HeapAllocator()); };
+  ThreadPool pool(1);
+  const auto find = [&] { return table.Find(keys, Tensor::Scalar(0.0f), HeapAllocator(), pool); };
   EXPECT_TRUE(FailsWith(find().status(), kPrecondition, "not initialized"));
   EXPECT_TRUE(FailsWith(table.Import(ParseTensor("string[2]{'a'}"), values), kPrecondition,
                         "two different values"));

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <bit>
-#include <numeric>
 
 #include "base/convert.h"
 #include "kernels/cpu/array/array_support.h"
+#include "kernels/cpu/array/distinct.h"
 
 namespace grapnel {
 namespace {
@@ -16,16 +16,17 @@ int64_t KeyOf(double value) {
   return bits < 0 ? std::numeric_limits<int64_t>::min() - bits : bits;
 }
 
-void RankStrings(absl::Span<const std::string> strings, int64_t* ranks) {
-  std::vector<int64_t> order(strings.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::sort(order.begin(), order.end(),
-            [&](int64_t a, int64_t b) { return strings[a] < strings[b]; });
-  int64_t rank = 0;
-  for (size_t i = 0; i < order.size(); ++i) {
-    rank += i > 0 && strings[order[i]] != strings[order[i - 1]];
-    ranks[order[i]] = rank;
+Status RankStrings(KernelContext& context, const Tensor& strings, int64_t* ranks) {
+  GN_ASSIGN_OR_RETURN(const DistinctValues distinct,
+                      FindDistinct(context, strings, strings.size()));
+  const std::string* text = strings.data<std::string>();
+  Dims order = distinct.firsts.ToInts();
+  std::sort(order.begin(), order.end(), [&](int64_t a, int64_t b) { return text[a] < text[b]; });
+  for (int64_t rank = 0; rank < order.size(); ++rank) ranks[order[rank]] = rank;
+  for (int64_t i = 0; i < strings.size(); ++i) {
+    ranks[i] = ranks[distinct.firsts.data<int64_t>()[distinct.ids.data<int32_t>()[i]]];
   }
+  return OkStatus();
 }
 
 }  // namespace
@@ -39,7 +40,7 @@ StatusOr<Tensor> OrderKeys(KernelContext& context, const Tensor& values) {
   GN_ASSIGN_OR_RETURN(Tensor keys, context.Scratch(DType::kInt64, values.shape()));
   int64_t* key = keys.mutable_data<int64_t>();
   if (dtype == DType::kString) {
-    RankStrings(values.values<std::string>(), key);
+    GN_RETURN_IF_ERROR(RankStrings(context, values, key));
   } else if (dtype == DType::kUint64) {
     for (const uint64_t value : values.values<uint64_t>()) *key++ = value ^ uint64_t { 1 } << 63;
   } else if (dtype == DType::kFloat) {

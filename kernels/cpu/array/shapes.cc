@@ -5,6 +5,7 @@
 #include "base/convert.h"
 #include "base/dispatch.h"
 #include "kernels/cpu/array/array_support.h"
+#include "kernels/cpu/array/fill_range.h"
 #include "kernels/cpu/state/variant.h"
 #include "ops/array/array_geometry.h"
 
@@ -164,9 +165,7 @@ Status Range(KernelContext& context) {
   GN_ASSIGN_OR_RETURN(const int64_t size, RangeSize(start, context.input(1), delta));
   GN_RETURN_IF_ERROR(context.AllocateOutput(0, {size}));
   return Dispatch<float, double, int32_t, int64_t>(start.dtype(), [&]<typename T>() {
-    T* output = context.output(0).mutable_data<T>();
-    const T step = *delta.data<T>();
-    for (int64_t i = 0; i < size; ++i) output[i] = i == 0 ? *start.data<T>() : output[i - 1] + step;
+    FillRange(*start.data<T>(), *delta.data<T>(), size, context.output(0).mutable_data<T>());
     return OkStatus();
   });
 }

@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <numeric>
 
-#include "absl/container/flat_hash_map.h"
 #include "kernels/cpu/array/array_support.h"
+#include "kernels/cpu/array/distinct.h"
 #include "kernels/cpu/array/order_keys.h"
 #include "kernels/cpu/bound_kernel.h"
 
@@ -114,54 +114,50 @@ StatusOr<int> UniqueAxis(const KernelContext& context) {
   return ResolveAxis(axes.empty() ? 0 : axes[0], input.rank());
 }
 
+// Among the slices of `values` along `axis`.
+StatusOr<DistinctValues> DistinctSlices(KernelContext& context, const Tensor& values, int axis) {
+  const AxisSplit split(values.shape(), axis);
+  if (values.dtype() == DType::kString && values.size() == split.size) {
+    return FindDistinct(context, values, split.size);
+  }
+  GN_ASSIGN_OR_RETURN(const Tensor keys, OrderKeys(context, values));
+  Tensor slices = keys;
+  if (split.outer > 1) {
+    GN_ASSIGN_OR_RETURN(slices, context.Scratch(DType::kInt64, {keys.size()}));
+    CopyView(keys, StridedView({split.outer, split.size, split.inner}).Permute({1, 0, 2}), slices,
+             context.pool());
+  }
+  return FindDistinct(context, slices, split.size, IsFloating(values.dtype()));
+}
+
 Status Unique(KernelContext& context) {
   const Tensor& input = context.input(0);
   GN_ASSIGN_OR_RETURN(const int axis, UniqueAxis(context));
-  const AxisSplit split(input.shape(), axis);
-  GN_ASSIGN_OR_RETURN(const Tensor keys, OrderKeys(context, input));
-  GN_ASSIGN_OR_RETURN(Tensor slices, context.Scratch(DType::kInt64, {keys.size()}));
-  CopyView(keys, StridedView({split.outer, split.size, split.inner}).Permute({1, 0, 2}), slices,
-           context.pool());
-  GN_ASSIGN_OR_RETURN(Tensor ids, context.Scratch(DType::kInt64, {split.size}));
-  const int64_t length = split.outer * split.inner;
-  absl::flat_hash_map<absl::string_view, int64_t> id_of;
-  std::vector<int64_t> firsts, counts;
-  for (int64_t i = 0; i < split.size; ++i) {
-    const int64_t* slice = slices.data<int64_t>() + i * length;
-    auto id = static_cast<int64_t>(firsts.size());
-    if (!IsFloating(input.dtype()) || std::count(slice, slice + length, kNanKey) == 0) {
-      const absl::string_view bytes(reinterpret_cast<const char*>(slice), length * sizeof(int64_t));
-      id = id_of.try_emplace(bytes, id).first->second;
-    }
-    if (id == firsts.size()) {
-      firsts.push_back(i);
-      counts.push_back(0);
-    }
-    ++counts[id];
-    ids.mutable_data<int64_t>()[i] = id;
-  }
+  GN_ASSIGN_OR_RETURN(const DistinctValues distinct, DistinctSlices(context, input, axis));
   Shape shape = input.shape();
-  shape[axis] = static_cast<int64_t>(firsts.size());
+  shape[axis] = distinct.firsts.size();
   GN_RETURN_IF_ERROR(context.AllocateOutput(0, shape));
-  GatherRows(input, {1, split.outer, split.size, split.inner}, firsts, context.output(0),
-             context.pool());
-  if (context.num_outputs() == 3) GN_RETURN_IF_ERROR(SetOutputToInts(context, 2, counts));
-  return context.SetOutputConverted(1, ids);
+  const AxisSplit split(input.shape(), axis);
+  GatherRows(input, {1, split.outer, split.size, split.inner}, distinct.firsts.values<int64_t>(),
+             context.output(0), context.pool());
+  if (context.num_outputs() == 3) {
+    std::vector<int64_t> counts(distinct.firsts.size());
+    for (const int32_t id : distinct.ids.values<int32_t>()) ++counts[id];
+    GN_RETURN_IF_ERROR(SetOutputToInts(context, 2, counts));
+  }
+  return context.SetOutputConverted(1, distinct.ids);
 }
 
 Status ListDiff(KernelContext& context) {
   const Tensor &x = context.input(0), &y = context.input(1);
   GN_REQUIRE(x.rank() == 1 && y.rank() == 1, "needs vectors, not shapes ", x.shape(), " and ",
              y.shape());
-  GN_ASSIGN_OR_RETURN(const Tensor both, JoinedElements(context, x, y));
-  GN_ASSIGN_OR_RETURN(const Tensor keys, OrderKeys(context, both));
-  const int64_t* key = keys.data<int64_t>();
-  std::vector<int64_t> removed(key + x.size(), key + keys.size());
-  if (IsFloating(x.dtype())) std::erase(removed, kNanKey);
-  std::sort(removed.begin(), removed.end());
+  GN_ASSIGN_OR_RETURN(const Tensor both, JoinedElements(context, y, x));
+  GN_ASSIGN_OR_RETURN(const DistinctValues distinct, DistinctSlices(context, both, 0));
+  const int32_t* id = distinct.ids.data<int32_t>() + y.size();
   std::vector<int64_t> kept;
   for (int64_t i = 0; i < x.size(); ++i) {
-    if (!std::binary_search(removed.begin(), removed.end(), key[i])) kept.push_back(i);
+    if (distinct.firsts.data<int64_t>()[id[i]] >= y.size()) kept.push_back(i);
   }
   GN_RETURN_IF_ERROR(SetOutputToRows(context, 0, x, kept));
   return SetOutputToInts(context, 1, kept);

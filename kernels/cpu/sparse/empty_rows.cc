@@ -1,5 +1,6 @@
 // Kernels that give each empty row of a sparse or ragged tensor one default value.
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "kernels/compute/copy/combine.h"
@@ -8,12 +9,29 @@
 namespace grapnel {
 namespace {
 
+// Whether the entries are in order of their rows, and no row is empty.
+bool CoversEveryRow(const SparseTensor& input) {
+  const int64_t *index = input.indices.data(), rank = input.rank();
+  int64_t last = -1;
+  for (int64_t i = 0; i < input.size(); last = index[rank * i++]) {
+    if (static_cast<uint64_t>(index[rank * i] - last) > 1) return false;
+  }
+  return last + 1 == input.shape[0];
+}
+
 Status FillEmptyRows(KernelContext& context, const SparseTensor& input) {
   GN_REQUIRE(context.input(3).rank() == 0, "the default must be a scalar, not ",
              context.input(3).ToString());
   const int64_t rows = input.shape[0];
   GN_RETURN_IF_ERROR(context.AllocateOutput(2, {rows}));
   GN_RETURN_IF_ERROR(context.AllocateOutput(3, {input.size()}));
+  if (CoversEveryRow(input)) {
+    FillWithZeros(context.output(2));
+    int64_t* places = context.output(3).mutable_data<int64_t>();
+    std::iota(places, places + input.size(), int64_t{0});
+    context.output(1) = input.values;
+    return input.indices.SetOutput(context, 0);
+  }
   // First each row's count, and then where its next entry goes.
   GN_ASSIGN_OR_RETURN(Tensor cursors, Tensor::Zeros(DType::kInt64, {rows}));
   int64_t* next = cursors.mutable_data<int64_t>();
@@ -29,11 +47,14 @@ Status FillEmptyRows(KernelContext& context, const SparseTensor& input) {
   FillWith(context.input(3), context.output(1), context.pool());
   int64_t* indices = context.output(0).mutable_data<int64_t>();
   for (int64_t row = 0; row < rows; ++row) indices[next[row] * input.rank()] = row;
+  const ElementCopier copy(input.values, context.output(1));
   for (int64_t i = 0; i < input.size(); ++i) {
     const DimSpan index = input.indices[i];
     const int64_t place = context.output(3).mutable_data<int64_t>()[i] = next[index[0]]++;
-    std::copy(index.begin(), index.end(), indices + place * input.rank());
-    CopyRange(input.values, i, context.output(1), place, 1);
+    for (size_t axis = 0; axis < index.size(); ++axis) {
+      indices[place * index.size() + axis] = index[axis];
+    }
+    copy(i, place);
   }
   return OkStatus();
 }

@@ -3,8 +3,10 @@
 
 #include <algorithm>
 #include <limits>
+#include <numeric>
 
 #include "base/dispatch.h"
+#include "kernels/cpu/array/fill_range.h"
 #include "kernels/cpu/sparse/sparse_tensor.h"
 #include "ops/array/array_geometry.h"
 
@@ -15,6 +17,16 @@ int64_t LongestRow(DimSpan splits) {
   int64_t longest = 0;
   for (size_t i = 1; i < splits.size(); ++i) longest = std::max(longest, splits[i] - splits[i - 1]);
   return longest;
+}
+
+// Gives the size of the usual range, of integers in steps of one, without RangeSize's cost.
+template <typename T>
+bool IsUnitRange(T start, T limit, T delta, int64_t& size) {
+  if constexpr (std::is_integral_v<T>) {
+    if (delta != 1 || start < 0) return false;
+    size = limit > start ? limit - start : 0;
+  }
+  return std::is_integral_v<T>;
 }
 
 Status RaggedRange(KernelContext& context) {
@@ -28,29 +40,28 @@ Status RaggedRange(KernelContext& context) {
     }
   }
   const int64_t rows = vectors.has_rank() ? vectors.dim(0) : 1;
-  const auto element = [&](int i, int64_t row) {
-    const Tensor& input = context.input(i);
-    return input.View(input.dtype(), {}, row * input.rank() * SizeOf(input.dtype()));
-  };
-  Dims splits{0};
-  for (int64_t row = 0; row < rows; ++row) {
-    const Tensor start = element(0, row), limit = element(1, row), delta = element(2, row);
-    const bool is_empty = (limit.DoubleAt(0) - start.DoubleAt(0)) * delta.DoubleAt(0) < 0;
-    GN_ASSIGN_OR_RETURN(const int64_t size, is_empty ? 0 : RangeSize(start, limit, delta));
-    splits.push_back(AddDims(splits.back(), size));
-  }
-  GN_RETURN_IF_ERROR(context.AllocateOutput(1, {splits.back()}));
-  GN_RETURN_IF_ERROR(SetOutputToInts(context, 0, splits));
   return Dispatch<float, double, int32_t, int64_t>(context.output_type(1), [&]<typename T>() {
+    const auto element = [&](int i, int64_t row) {
+      return context.input(i).data<T>()[row * context.input(i).rank()];
+    };
+    std::vector<int64_t> splits(rows + 1);
+    for (int64_t row = 0; row < rows; ++row) {
+      const T start = element(0, row), limit = element(1, row), delta = element(2, row);
+      int64_t size = 0;
+      if (!IsUnitRange(start, limit, delta, size) &&
+          !((static_cast<double>(limit) - start) * delta < 0)) {
+        GN_ASSIGN_OR_RETURN(
+            size, RangeSize(Tensor::Scalar(start), Tensor::Scalar(limit), Tensor::Scalar(delta)));
+      }
+      splits[row + 1] = AddDims(splits[row], size);
+    }
+    GN_RETURN_IF_ERROR(context.AllocateOutput(1, {splits.back()}));
     T* values = context.output(1).mutable_data<T>();
     for (int64_t row = 0; row < rows; ++row) {
-      const T start = *element(0, row).template data<T>();
-      const T delta = *element(2, row).template data<T>();
-      for (int64_t i = splits[row]; i < splits[row + 1]; ++i) {
-        values[i] = i == splits[row] ? start : values[i - 1] + delta;
-      }
+      FillRange(element(0, row), element(2, row), splits[row + 1] - splits[row],
+                values + splits[row]);
     }
-    return OkStatus();
+    return SetOutputToInts(context, 0, splits);
   });
 }
 
@@ -96,45 +107,62 @@ Status RaggedTensorToSparse(KernelContext& context) {
   GN_RETURN_IF_ERROR(
       context.AllocateOutput(0, {values.size(), static_cast<int64_t>(shape.size())}));
   const int64_t length = RowLength(values);
+  const int64_t rank = std::ssize(shape), count = length > 0 ? values.dim(0) : 0;
+  GN_REQUIRE(count <= nested.back().back(), "row splits end at ", nested.back().back(),
+             ", before the ", count, " values do");
+  int64_t* index = context.output(0).mutable_data<int64_t>();
+  // The row that each outer level has reached. Rows of the innermost go in order.
+  std::vector<int64_t> rows(levels), coordinates(levels);
   Dims within(inner.size());
-  for (int64_t i = 0; i < values.size(); ++i) {
-    int64_t* index = context.output(0).mutable_data<int64_t>() + i * shape.size();
-    Unflatten(i % length, inner, within);
-    std::copy(within.begin(), within.end(), index + levels + 1);
-    index[0] = i / length;
-    for (int level = levels - 1; level >= 0; --level) {
+  const DimSpan innermost = nested.back();
+  for (int64_t row = 0; row + 1 < innermost.size() && innermost[row] < count; ++row) {
+    const int64_t size = (innermost[row + 1] - innermost[row]) * length;
+    if (size == 0) continue;
+    coordinates[0] = row;
+    for (int level = levels - 2; level >= 0; --level) {
       const Dims& splits = nested[level];
-      GN_REQUIRE(index[0] < splits.back(), "row splits end at ", splits.back(), ", before ",
-                 index[0]);
-      const auto row = std::upper_bound(splits.begin(), splits.end(), index[0]) - 1;
-      index[level + 1] = index[0] - *row;
-      index[0] = row - splits.begin();
+      GN_REQUIRE(coordinates[0] < splits.back(), "row splits end at ", splits.back(), ", before ",
+                 coordinates[0]);
+      while (splits[rows[level] + 1] <= coordinates[0]) ++rows[level];
+      coordinates[level + 1] = coordinates[0] - splits[rows[level]];
+      coordinates[0] = rows[level];
+    }
+    for (int level = 0; level < levels; ++level) {
+      const int64_t coordinate = coordinates[level];
+      for (int64_t i = 0; i < size; ++i) index[i * rank + level] = coordinate;
+    }
+    for (int64_t i = 0; i < size; ++i, index += rank) {
+      index[levels] = length == 1 ? i : i / length;
+      if (inner.empty()) continue;
+      Unflatten(i % length, inner, within);
+      std::copy(within.begin(), within.end(), index + levels + 1);
     }
   }
   context.output(1) = values.Reshaped({values.size()});
   return SetOutputToInts(context, 2, shape);
 }
 
-// For each element of one level, its row and its place in that row.
-struct Partition {
-  Dims rows;
-  Dims places;
+// The elements of one level that make one row.
+struct RaggedRow {
+  int64_t row, begin, size;
 };
+using Partition = std::vector<RaggedRow>;
 
 StatusOr<Partition> PartitionInput(const KernelContext& context, int input, const std::string& type,
                                    int64_t elements) {
   Partition partition;
   if (type == "ROW_SPLITS") {
     GN_ASSIGN_OR_RETURN(const Dims splits, RowSplitsInput(context, input, elements));
-    for (size_t row = 0; row + 1 < splits.size(); ++row)
-      partition.rows.resize(splits[row + 1], row);
-  } else {
-    GN_REQUIRE(type == "VALUE_ROWIDS", "row partition type '", type, "' is not supported here");
-    GN_ASSIGN_OR_RETURN(partition.rows, IntVectorInput(context, input));
+    for (int64_t row = 0; row + 1 < splits.size(); ++row) {
+      partition.push_back({row, splits[row], splits[row + 1] - splits[row]});
+    }
+    return partition;
   }
-  const Dims& rows = partition.rows;
-  for (size_t i = 0; i < rows.size(); ++i) {
-    partition.places.push_back(i > 0 && rows[i] == rows[i - 1] ? partition.places.back() + 1 : 0);
+  GN_REQUIRE(type == "VALUE_ROWIDS", "row partition type '", type, "' is not supported here");
+  GN_ASSIGN_OR_RETURN(const Dims rows, IntVectorInput(context, input));
+  for (int64_t i = 0; i < rows.size(); ++i) {
+    if (i == 0 || rows[i] != rows[i - 1]) partition.push_back({rows[i], i, 0});
+    ++partition.back().size;
   }
   return partition;
 }
@@ -151,13 +179,15 @@ StatusOr<std::vector<Partition>> ReadPartitions(const KernelContext& context, Di
   std::vector<Partition> levels(types.size() - skipped);
   shape = context.input(1).shape();
   int64_t elements = shape[0];
+  shape[0] = 0;
   shape.insert(shape.begin(), levels.size(), 0);
   for (size_t level = levels.size(); level-- > 0;) {
     const int input = kFirst + skipped + static_cast<int>(level);
     const std::string& type = types[skipped + level];
     GN_ASSIGN_OR_RETURN(levels[level], PartitionInput(context, input, type, elements));
-    const Dims& places = levels[level].places;
-    shape[level + 1] = places.empty() ? 0 : *std::max_element(places.begin(), places.end()) + 1;
+    for (const RaggedRow& row : levels[level]) {
+      shape[level + 1] = std::max(shape[level + 1], row.size);
+    }
     // Row ids do not say how many rows there are.
     elements = type == "ROW_SPLITS" ? context.input(input).size() - 1 : kMostRows;
   }
@@ -179,22 +209,25 @@ Status RaggedTensorToTensor(KernelContext& context) {
   Tensor& output = context.output(0);
   GN_ASSIGN_OR_RETURN(const StridedView padding, BroadcastView(context.input(2).shape(), shape));
   CopyView(context.input(2), padding, output, context.pool());
+  if (output.size() == 0) return OkStatus();
   const int64_t length = RowLength(values);
-  Dims index(levels.size() + 1);
-  for (int64_t i = 0; i < values.dim(0) && output.size() > 0; ++i) {
-    bool inside = true;
-    index[0] = i;
-    for (size_t level = levels.size(); level-- > 0;) {
-      const Partition& partition = levels[level];
-      inside = index[0] >= 0 && index[0] < partition.rows.size() &&
-               partition.places[index[0]] < shape[level + 1];
-      if (!inside) break;
-      index[level + 1] = partition.places[index[0]];
-      index[0] = partition.rows[index[0]];
+  // Where each row of the level starts among the output's, or -1 for one that is cut off.
+  std::vector<int64_t> places(shape[0]);
+  std::iota(places.begin(), places.end(), int64_t{0});
+  for (size_t level = 0; level < levels.size(); ++level) {
+    std::vector<int64_t> next;
+    for (const auto [row, begin, size] : levels[level]) {
+      if (row < 0 || row >= std::ssize(places) || places[row] < 0) continue;
+      const int64_t place = places[row] * shape[level + 1], kept = std::min(size, shape[level + 1]);
+      if (level + 1 < levels.size()) {
+        next.resize(begin + kept, -1);
+        std::iota(next.begin() + begin, next.end(), place);
+      } else if (begin < values.dim(0)) {
+        CopyRange(values, begin * length, output, place * length,
+                  std::min(kept, values.dim(0) - begin) * length);
+      }
     }
-    if (!inside || index[0] < 0 || index[0] >= shape[0]) continue;
-    const int64_t place = FlatIndex(index, DimSpan(shape).first(index.size()));
-    CopyRange(values, i * length, output, place * length, length);
+    places = std::move(next);
   }
   return OkStatus();
 }

@@ -18,18 +18,21 @@ Status SparseToDense(KernelContext& context) {
   GN_REQUIRE(values.rank() == 0 || values.shape() == Shape{count}, count,
              " indices cannot have values of shape ", values.shape());
   GN_REQUIRE(background.rank() == 0, "the default must be a scalar, not ", background.ToString());
-  IndexList indices(shape.size());
-  for (int64_t i = 0; i < count; ++i) {
-    indices.Add(given.values<int64_t>().subspan(i * shape.size(), shape.size()));
-  }
+  const int64_t rank = std::ssize(shape), step = values.rank();
+  const IndexList indices(given.Reshaped({count, rank}));
   GN_RETURN_IF_ERROR(indices.CheckInside(shape));
-  if (context.attr("validate_indices").boolean()) GN_RETURN_IF_ERROR(indices.CheckSorted());
   GN_RETURN_IF_ERROR(context.AllocateOutput(0, shape));
   FillWith(background, context.output(0), context.pool());
-  for (int64_t i = 0; i < count; ++i) {
-    CopyRange(values, i * values.rank(), context.output(0), FlatIndex(indices[i], shape), 1);
+  const ElementCopier copy(values, context.output(0));
+  const DimSpan dims = shape;
+  const int64_t* index = indices.data();
+  bool rises = true;
+  for (int64_t i = 0, last = -1; i < count; ++i, index += rank) {
+    const int64_t place = FlatIndex(DimSpan(index, rank), dims);
+    rises &= place > last;
+    copy(i * step, last = place);
   }
-  return OkStatus();
+  return !rises && context.attr("validate_indices").boolean() ? indices.CheckSorted() : OkStatus();
 }
 
 Status SparseReshape(KernelContext& context) {
@@ -43,7 +46,7 @@ Status SparseReshape(KernelContext& context) {
   Dims index(to.size());
   for (int64_t i = 0; i < indices.size() && !to.empty(); ++i) {
     Unflatten(FlatIndex(indices[i], from), to, index);
-    row = std::copy(index.begin(), index.end(), row);
+    for (const int64_t coordinate : index) *row++ = coordinate;
   }
   return SetOutputToInts(context, 1, to);
 }
@@ -71,6 +74,7 @@ Status SparseConcat(KernelContext& context) {
   for (int i = 0; i < count; ++i) total += context.input(count + i).size();
   GN_ASSIGN_OR_RETURN(Tensor values, context.Scratch(context.output_type(1), {total}));
   IndexList indices(shape.size());
+  indices.Reserve(total);
   for (int i = 0; i < count; ++i) {
     GN_ASSIGN_OR_RETURN(const SparseTensor part, SparseTensor::FromInputs(context, i, count));
     const int64_t offset = shape[axis];

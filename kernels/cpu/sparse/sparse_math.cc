@@ -24,6 +24,7 @@ struct Groups {
 Groups GroupEqual(const IndexList& list, size_t rank) {
   Groups groups{IndexList(rank), std::vector<int64_t>(list.size())};
   IndexList& distinct = groups.indices;
+  distinct.Reserve(list.size());
   for (const int64_t i : list.SortedOrder()) {
     if (distinct.size() == 0 || distinct[distinct.size() - 1] != list[i]) distinct.Add(list[i]);
     groups.group_of[i] = distinct.size() - 1;
@@ -36,10 +37,11 @@ StatusOr<Tensor> ReduceGroups(Combination how, const Tensor& values, DimSpan gro
                               int64_t count) {
   GN_ASSIGN_OR_RETURN(const Combiner combine, Combiner::For(how, values.dtype()));
   GN_ASSIGN_OR_RETURN(Tensor result, Tensor::Zeros(values.dtype(), {count}));
-  std::vector<bool> started(count);
+  const ElementCopier copy(values, result);
+  std::vector<uint8_t> started(count);
   for (int64_t i = 0; i < values.size(); ++i) {
     const int64_t group = group_of[i];
-    started[group] ? combine(values, i, result, group, 1) : CopyRange(values, i, result, group, 1);
+    started[group] ? combine(values, i, result, group, 1) : copy(i, group);
     started[group] = true;
   }
   return result;
@@ -48,40 +50,72 @@ StatusOr<Tensor> ReduceGroups(Combination how, const Tensor& values, DimSpan gro
 // Two sparse inputs, combined wherever either has an entry.
 struct Union {
   SparseTensor result;
-  std::vector<int> entries;  // How many of the inputs' entries went into each.
+  std::vector<int64_t> shared;  // The entries that both have.
 };
 
-StatusOr<Union> CombineInputs(const KernelContext& context, Combination how) {
-  GN_ASSIGN_OR_RETURN(SparseTensor a, SparseTensor::FromInputs(context, 0));
-  GN_ASSIGN_OR_RETURN(const SparseTensor b, SparseTensor::FromInputs(context, 3));
+// With its entries in row-major order, and equal ones summed.
+StatusOr<SparseTensor> CanonicalInput(const KernelContext& context, int first) {
+  GN_ASSIGN_OR_RETURN(SparseTensor input, SparseTensor::FromInputs(context, first));
+  if (input.indices.CheckSorted().ok()) return input;
+  Groups groups = GroupEqual(input.indices, input.rank());
+  GN_ASSIGN_OR_RETURN(input.values,
+                      ReduceGroups(kAdd, input.values, groups.group_of, groups.indices.size()));
+  input.indices = std::move(groups.indices);
+  return input;
+}
+
+StatusOr<Union> CombineInputs(KernelContext& context, Combination how) {
+  GN_ASSIGN_OR_RETURN(const SparseTensor a, CanonicalInput(context, 0));
+  GN_ASSIGN_OR_RETURN(const SparseTensor b, CanonicalInput(context, 3));
   GN_REQUIRE(a.shape == b.shape, "shapes ", a.shape, " and ", b.shape, " must be equal");
-  for (int64_t i = 0; i < b.size(); ++i) a.indices.Add(b.indices[i]);
-  Groups groups = GroupEqual(a.indices, a.rank());
-  const int64_t count = groups.indices.size();
-  const DimSpan group_of = groups.group_of;
-  GN_ASSIGN_OR_RETURN(Tensor left, ReduceGroups(kAdd, a.values, group_of, count));
-  GN_ASSIGN_OR_RETURN(const Tensor right,
-                      ReduceGroups(kAdd, b.values, group_of.last(b.size()), count));
-  GN_ASSIGN_OR_RETURN(const Combiner combine, Combiner::For(how, left.dtype()));
+  const DType dtype = a.values.dtype();
+  GN_ASSIGN_OR_RETURN(const Combiner combine, Combiner::For(how, dtype));
+  const int64_t most = a.size() + b.size(), rank = a.rank();
+  GN_ASSIGN_OR_RETURN(Tensor indices, context.Scratch(DType::kInt64, {most, rank}));
+  GN_ASSIGN_OR_RETURN(Tensor left, context.Scratch(dtype, {most}));
+  GN_ASSIGN_OR_RETURN(Tensor right, context.Scratch(dtype, {most}));
+  FillWithZeros(left);
+  FillWithZeros(right);
+  const ElementCopier copy_left(a.values, left), copy_right(b.values, right);
+  std::vector<int64_t> shared;
+  int64_t count = 0, *merged = indices.mutable_data<int64_t>();
+  for (int64_t i = 0, j = 0; i < a.size() || j < b.size(); ++count) {
+    const int64_t *x = a.indices.data() + i * rank, *y = b.indices.data() + j * rank;
+    int64_t order = (i == a.size()) - (j == b.size());
+    for (int64_t axis = 0; order == 0 && axis < rank; ++axis) order = x[axis] - y[axis];
+    for (int64_t axis = 0; axis < rank; ++axis) *merged++ = (order <= 0 ? x : y)[axis];
+    if (order <= 0) copy_left(i++, count);
+    if (order >= 0) copy_right(j++, count);
+    if (order == 0) shared.push_back(count);
+  }
   combine(right, 0, left, 0, count);
-  std::vector<int> entries(count);
-  for (const int64_t group : group_of) ++entries[group];
-  return Union{{std::move(groups.indices), std::move(left), a.shape}, std::move(entries)};
+  return Union{{IndexList(indices.Rows(0, count)), left.Rows(0, count), a.shape},
+               std::move(shared)};
 }
 
 Status SparseAdd(KernelContext& context) {
   GN_ASSIGN_OR_RETURN(const double threshold, context.RealInput(6));
   GN_ASSIGN_OR_RETURN(const Union both, CombineInputs(context, kAdd));
   const SparseTensor& sum = both.result;
-  GN_ASSIGN_OR_RETURN(const Tensor wide, Convert(sum.values, DType::kComplex128));
+  GN_REQUIRE(IsPlain(sum.values.dtype()), "cannot add ", sum.values.dtype(), " values");
+  GN_RETURN_IF_ERROR(SetOutputToInts(context, 2, sum.shape));
+  std::vector<int64_t> dropped;
+  for (const int64_t i : both.shared) {
+    Complex128 value;
+    ConvertElements(sum.values.dtype(), sum.values.data() + i * SizeOf(sum.values.dtype()),
+                    DType::kComplex128, &value, 1);
+    if (!(std::abs(value) >= threshold)) dropped.push_back(i);
+  }
+  if (dropped.empty()) {
+    context.output(1) = sum.values;
+    return sum.indices.SetOutput(context, 0);
+  }
   std::vector<int64_t> kept;
-  for (int64_t i = 0; i < sum.size(); ++i) {
-    if (both.entries[i] == 1 || std::abs(wide.data<Complex128>()[i]) >= threshold)
-      kept.push_back(i);
+  for (int64_t i = 0, next = 0; i < sum.size(); ++i) {
+    next < dropped.size() && dropped[next] == i ? void(++next) : kept.push_back(i);
   }
   GN_RETURN_IF_ERROR(sum.indices.Picked(kept).SetOutput(context, 0));
-  GN_RETURN_IF_ERROR(SetOutputToRows(context, 1, sum.values, kept));
-  return SetOutputToInts(context, 2, sum.shape);
+  return SetOutputToRows(context, 1, sum.values, kept);
 }
 
 Status SparseExtreme(KernelContext& context, Combination how) {
@@ -239,8 +273,17 @@ Status SparseTensorDenseMatMul(KernelContext& context) {
       const T weight = ConjugateIf(adjoint_a, a.values.data<T>()[i]);
       const T* from = b.data<T>() + a.indices[i][!adjoint_a] * (adjoint_b ? 1 : columns);
       T* to = product.mutable_data<T>() + a.indices[i][adjoint_a] * columns;
-      for (int64_t j = 0; j < columns; ++j)
-        to[j] += weight * ConjugateIf(adjoint_b, from[j * step]);
+      if (!adjoint_b) {
+        // Rows of a large table are seldom in the cache.
+        constexpr int64_t kAhead = 8;
+        const T* later =
+            b.data<T>() + a.indices[std::min(i + kAhead, a.size() - 1)][!adjoint_a] * columns;
+        for (int64_t j = 0; j < std::min<int64_t>(columns, 64); j += 16)
+          __builtin_prefetch(later + j);
+        for (int64_t j = 0; j < columns; ++j) to[j] += weight * from[j];
+        continue;
+      }
+      for (int64_t j = 0; j < columns; ++j) to[j] += weight * ConjugateIf(true, from[j * step]);
     }
     return OkStatus();
   });

@@ -9,37 +9,42 @@ StatusOr<IndexList> IndexList::FromInput(const KernelContext& context, int input
   GN_ASSIGN_OR_RETURN(const Tensor indices, IndexInput(context, input));
   GN_REQUIRE(indices.rank() == 2 && indices.dim(1) == rank, "indices must have shape [?,", rank,
              "], not ", indices.shape());
-  IndexList list(rank);
-  list.size_ = indices.dim(0);
-  list.flat_.assign(indices.data<int64_t>(), indices.data<int64_t>() + indices.size());
-  return list;
+  return IndexList(indices);
 }
 
-void IndexList::Add(DimSpan index) {
-  flat_.insert(flat_.end(), index.begin(), index.end());
-  ++size_;
+void IndexList::Reserve(int64_t entries) {
+  flat_.reserve(entries * rank_);
+  if (shared_.valid()) flat_.assign(data(), data() + shared_.size());
+  shared_.Reset();
 }
 
 std::vector<int64_t> IndexList::SortedOrder() const {
   std::vector<int64_t> order(size_);
   std::iota(order.begin(), order.end(), 0);
-  const auto before = [&](int64_t a, int64_t b) { return (*this)[a] < (*this)[b]; };
-  if (!std::is_sorted(order.begin(), order.end(), before)) {
-    std::stable_sort(order.begin(), order.end(), before);
-  }
+  const auto before = [index = data(), rank = rank_](int64_t a, int64_t b) {
+    return DimSpan(index + a * rank, rank) < DimSpan(index + b * rank, rank);
+  };
+  // Most lists are in order, or are two such lists joined.
+  const auto rest = std::is_sorted_until(order.begin(), order.end(), before);
+  if (!std::is_sorted(rest, order.end(), before)) std::stable_sort(rest, order.end(), before);
+  std::inplace_merge(order.begin(), rest, order.end(), before);
   return order;
 }
 
 IndexList IndexList::Picked(DimSpan entries) const {
   IndexList picked(rank_);
+  picked.Reserve(std::ssize(entries));
   for (const int64_t entry : entries) picked.Add((*this)[entry]);
   return picked;
 }
 
 Status IndexList::CheckInside(DimSpan shape) const {
-  for (int64_t i = 0; i < flat_.size(); ++i) {
-    GN_REQUIRE(flat_[i] >= 0 && flat_[i] < shape[i % rank_], "index ", (*this)[i / rank_],
-               " is outside shape ", shape);
+  const int64_t* index = data();
+  for (int64_t axis = 0; axis < rank_; ++axis) {
+    const uint64_t limit = std::max<int64_t>(shape[axis], 0);
+    int64_t i = 0;
+    while (i < size_ && static_cast<uint64_t>(index[i * rank_ + axis]) < limit) ++i;
+    GN_REQUIRE(i == size_, "index ", (*this)[i], " is outside shape ", shape);
   }
   return OkStatus();
 }
@@ -52,6 +57,7 @@ Status IndexList::CheckSorted() const {
 }
 
 Status IndexList::SetOutput(KernelContext& context, int output) const {
+  if (shared_.valid()) return context.SetOutputConverted(output, shared_);
   return SetOutputToInts(context, output, {size_, rank_}, flat_);
 }
 
@@ -77,15 +83,14 @@ StatusOr<Dims> RowSplitsInput(const KernelContext& context, int input, int64_t e
   return splits;
 }
 
-int64_t FlatIndex(DimSpan index, DimSpan shape) {
-  int64_t place = 0;
-  for (size_t axis = 0; axis < shape.size(); ++axis) place = place * shape[axis] + index[axis];
-  return place;
-}
-
 void Unflatten(int64_t place, DimSpan shape, Dims& index) {
-  for (size_t axis = shape.size(); axis-- > 0; place /= shape[axis])
-    index[axis] = place % shape[axis];
+  if (shape.empty()) return;
+  for (size_t axis = shape.size(); --axis > 0;) {
+    const int64_t outer = place / shape[axis];
+    index[axis] = place - outer * shape[axis];
+    place = outer;
+  }
+  index[0] = place;
 }
 
 }  // namespace grapnel

@@ -69,8 +69,8 @@ Status WithTable(KernelContext& context) {
 }
 
 Status Find(KernelContext& context, LookupTable& table) {
-  GN_ASSIGN_OR_RETURN(context.output(0),
-                      table.Find(context.input(1), context.input(2), context.allocator()));
+  GN_ASSIGN_OR_RETURN(context.output(0), table.Find(context.input(1), context.input(2),
+                                                    context.allocator(), context.pool()));
   return OkStatus();
 }
 

@@ -1,6 +1,8 @@
 #include "kernels/cpu/state/lookup_table.h"
 
 #include <algorithm>
+#include <cstring>
+#include <mutex>
 
 #include "base/kernel_scope.h"
 #include "formats/wire.h"
@@ -78,26 +80,57 @@ StatusOr<std::string> LookupTable::KeyAt(const Tensor& keys, int64_t entry) cons
   return key;
 }
 
-StatusOr<Tensor> LookupTable::Find(const Tensor& keys, const Tensor& fallback,
-                                   Allocator& allocator) const {
+void LookupTable::FindRange(const Tensor& keys, const Tensor& fallback, int64_t begin, int64_t end,
+                            Tensor& values) const {
+  const int64_t step = fallback.shape() != spec_.value_shape;
+  const bool gives_words = value_size_ * SizeOf(spec_.value_type) == 8;
+  const auto find = [&](int64_t i, absl::string_view key) {
+    const auto found = entries_.find(key);
+    const bool is_missing = found == entries_.end();
+    if (gives_words) {
+      std::memcpy(values.mutable_data() + 8 * i,
+                  is_missing ? fallback.data() + 8 * i * step : found->second.data(), 8);
+    } else if (is_missing) {
+      CopyRange(fallback, i * step * value_size_, values, i * value_size_, value_size_);
+    } else {
+      Decode(found->second, values, i, value_size_);
+    }
+  };
+  if (spec_.key_type == DType::kString) {
+    for (int64_t i = begin; i < end; ++i) {
+      key_size_ == 1 ? find(i, keys.data<std::string>()[i]) : find(i, Encode(keys, i, key_size_));
+    }
+    return;
+  }
+  // The entries of a large table are seldom in the cache.
+  constexpr int64_t kAhead = 16;
+  const int64_t width = key_size_ * SizeOf(spec_.key_type);
+  const auto key_at = [&](int64_t i) { return absl::string_view(keys.data() + i * width, width); };
+  for (int64_t i = begin; i < end; ++i) {
+    if (i + kAhead < end) entries_.prefetch(key_at(i + kAhead));
+    find(i, key_at(i));
+  }
+}
+
+StatusOr<Tensor> LookupTable::Find(const Tensor& keys, const Tensor& fallback, Allocator& allocator,
+                                   ThreadPool& pool) const {
   GN_ASSIGN_OR_RETURN(const Shape shape, ValuesShape(keys));
   const bool is_shared = fallback.shape() == spec_.value_shape;
   GN_REQUIRE(fallback.dtype() == spec_.value_type && (is_shared || fallback.shape() == shape),
              "the default must be ", spec_.value_type, spec_.value_shape, ", not ",
              fallback.ToString());
   GN_ASSIGN_OR_RETURN(Tensor values, Tensor::Allocate(spec_.value_type, shape, allocator));
-  const std::lock_guard lock(mutex_);
+  const std::shared_lock lock(mutex_);
   if (!spec_.is_mutable && !is_initialized_) {
     return FailedPrecondition("the table is not initialized: run its initializer first");
   }
-  for (int64_t i = 0; i < keys.size() / key_size_; ++i) {
-    GN_ASSIGN_OR_RETURN(const std::string key, KeyAt(keys, i));
-    if (const auto found = entries_.find(key); found != entries_.end()) {
-      Decode(found->second, values, i, value_size_);
-    } else {
-      CopyRange(fallback, is_shared ? 0 : i * value_size_, values, i * value_size_, value_size_);
-    }
+  const int64_t count = keys.size() / key_size_;
+  for (int64_t i = 0; i < count && !reserved_.empty(); ++i) {
+    GN_RETURN_IF_ERROR(KeyAt(keys, i).status());
   }
+  pool.ParallelFor(count, 30.0 + static_cast<double>(value_size_), [&](int64_t begin, int64_t end) {
+    FindRange(keys, fallback, begin, end, values);
+  });
   return values;
 }
 

@@ -2,12 +2,14 @@
 #pragma once
 
 #include <atomic>
-#include <mutex>
+#include <shared_mutex>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "base/memory_charge.h"
 #include "base/tensor.h"
+#include "base/thread_pool.h"
+#include "kernels/cpu/array/key_hash.h"
 
 namespace grapnel {
 
@@ -32,7 +34,8 @@ class LookupTable final : public Object {
   int64_t size() const;
 
   // `fallback` is one value, or one for each key.
-  StatusOr<Tensor> Find(const Tensor& keys, const Tensor& fallback, Allocator& allocator) const;
+  StatusOr<Tensor> Find(const Tensor& keys, const Tensor& fallback, Allocator& allocator,
+                        ThreadPool& pool) const;
   Status Insert(const Tensor& keys, const Tensor& values);
   Status Remove(const Tensor& keys);
   // Replaces the contents. An immutable table keeps those that it was first given.
@@ -42,7 +45,7 @@ class LookupTable final : public Object {
 
  private:
   // Keys and values are held as bytes, so that one map serves every type.
-  using Entries = absl::flat_hash_map<std::string, std::string>;
+  using Entries = absl::flat_hash_map<std::string, std::string, KeyHash, KeyEqual>;
 
   // The shape of the values of these keys.
   StatusOr<Shape> ValuesShape(const Tensor& keys) const;
@@ -50,6 +53,8 @@ class LookupTable final : public Object {
   Status CheckMutable() const;
   StatusOr<std::string> KeyAt(const Tensor& keys, int64_t entry) const;
   // These are called under the lock.
+  void FindRange(const Tensor& keys, const Tensor& fallback, int64_t begin, int64_t end,
+                 Tensor& values) const;
   Status Store(std::string key, std::string value);
   Status CountMemory();
 
@@ -58,7 +63,7 @@ class LookupTable final : public Object {
   const int64_t value_size_;
   std::vector<std::string> reserved_;
 
-  mutable std::mutex mutex_;
+  mutable std::shared_mutex mutex_;
   Entries entries_;
   bool is_initialized_ = false;
   int64_t outside_bytes_ = 0;  // What long keys and values hold outside the map's slots.

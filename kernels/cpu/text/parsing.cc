@@ -3,8 +3,10 @@
 
 #include <algorithm>
 
+#include "absl/container/flat_hash_map.h"
 #include "base/kernel_scope.h"
 #include "formats/example.h"
+#include "kernels/cpu/array/key_hash.h"
 #include "kernels/cpu/sparse/sparse_tensor.h"
 
 namespace grapnel {
@@ -28,23 +30,36 @@ class Parser {
   Parser(KernelContext& context, const FeaturePorts& ports) : context_(context), ports_(ports) {}
 
   Status Run() {
-    const ExamplePart part =
-        ports_.is_sequence ? ExamplePart::kFeatureLists : ExamplePart::kFeatures;
-    for (const std::string& example : context_.input(0).values<std::string>()) {
-      GN_ASSIGN_OR_RETURN(std::vector<NamedFeature> features, ReadFeatures(example, part));
-      // Equal keys keep their order, which is that of their addresses.
-      std::sort(features.begin(), features.end(), [](const NamedFeature& a, const NamedFeature& b) {
-        return std::pair(a.first, a.first.data()) < std::pair(b.first, b.first.data());
-      });
-      examples_.push_back(std::move(features));
+    GN_RETURN_IF_ERROR(Want("dense_keys", ports_.dense_values, &Parser::SetDense));
+    GN_RETURN_IF_ERROR(Want("sparse_keys", ports_.sparse_values, &Parser::SetSparse));
+    GN_RETURN_IF_ERROR(Want("ragged_keys", ports_.ragged_values, &Parser::SetRagged));
+    GN_RETURN_IF_ERROR(Locate());
+    const double cost = kCyclesPerFeature * static_cast<double>(context_.input(0).size());
+    context_.pool().ParallelFor(std::ssize(wanted_), cost, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) wanted_[i].status = ReadColumn(wanted_[i]);
+    });
+    for (Wanted& wanted : wanted_) {
+      PollCancellation();
+      if (wanted.status.ok()) wanted.status = SetOutputs(wanted);
+      if (!wanted.status.ok()) return WithContext(wanted.status, "feature '", wanted.key, "'");
     }
-    GN_RETURN_IF_ERROR(ParseAll("dense_keys", ports_.dense_values, &Parser::SetDense));
-    GN_RETURN_IF_ERROR(ParseAll("sparse_keys", ports_.sparse_values, &Parser::SetSparse));
-    return ParseAll("ragged_keys", ports_.ragged_values, &Parser::SetRagged);
+    return OkStatus();
   }
 
  private:
   using Setter = Status (Parser::*)(int feature, const std::string& key, const Column&);
+
+  static constexpr double kCyclesPerFeature = 100;
+
+  struct Wanted {
+    std::string key;
+    int feature;  // Among those of its kind.
+    Setter set;
+    FeatureValues values;
+    int64_t row = 0;  // Of `found_`.
+    Column column;
+    Status status;
+  };
 
   // The strings of an attribute, or of the inputs that take its place in other versions of the op.
   std::vector<std::string> Strings(const char* name) const {
@@ -57,41 +72,75 @@ class Parser {
     return strings;
   }
 
-  Status ParseAll(const char* keys_name, PortRange values, Setter set) {
+  Status Want(const char* keys_name, PortRange values, Setter set) {
     const std::vector<std::string> keys = Strings(keys_name);
     GN_REQUIRE(keys.size() == values.count, "has ", keys.size(), " ", ports_.prefix, keys_name,
                " for ", values.count, " outputs");
     for (int i = 0; i < values.count; ++i) {
-      PollCancellation();
-      const StatusOr<Column> column = ReadColumn(keys[i], context_.output_type(values.first + i));
-      const Status status = column.ok() ? (this->*set)(i, keys[i], *column) : column.status();
-      GN_RETURN_IF_ERROR(WithContext(status, "feature '", keys[i], "'"));
+      wanted_.push_back({keys[i], i, set, FeatureValues(context_.output_type(values.first + i))});
     }
     return OkStatus();
   }
 
-  StatusOr<Column> ReadColumn(absl::string_view key, DType dtype) const {
-    Column column;
-    FeatureValues values(dtype);
-    std::vector<absl::string_view> steps;
-    for (const std::vector<NamedFeature>& features : examples_) {
-      const auto after = std::partition_point(
-          features.begin(), features.end(), [&](const NamedFeature& f) { return f.first <= key; });
-      bool is_present = after != features.begin() && after[-1].first == key;
-      steps = {is_present ? after[-1].second : absl::string_view()};
+  Status Locate() {
+    absl::flat_hash_map<absl::string_view, int64_t, KeyHash, KeyEqual> row_of;
+    for (Wanted& wanted : wanted_) {
+      wanted.row = row_of.try_emplace(wanted.key, row_of.size()).first->second;
+    }
+    const absl::Span<const std::string> examples = context_.input(0).values<std::string>();
+    const int64_t count = std::ssize(examples);
+    found_.resize(row_of.size() * count);
+    const ExamplePart part =
+        ports_.is_sequence ? ExamplePart::kFeatureLists : ExamplePart::kFeatures;
+    std::vector<Status> failures(count);
+    const double cost = kCyclesPerFeature * static_cast<double>(row_of.size());
+    context_.pool().ParallelFor(count, cost, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) {
+        PollCancellation();
+        const StatusOr<std::vector<NamedFeature>> features = ReadFeatures(examples[i], part);
+        failures[i] = features.status();
+        if (!features.ok()) return;
+        for (const auto& [key, feature] : *features) {
+          const auto row = row_of.find(key);
+          // An entry without a value is there all the same.
+          if (row != row_of.end()) found_[row->second * count + i] = feature.data() ? feature : "";
+        }
+      }
+    });
+    for (const Status& status : failures) GN_RETURN_IF_ERROR(status);
+    return OkStatus();
+  }
+
+  Status ReadColumn(Wanted& wanted) const {
+    PollCancellation();
+    Column& column = wanted.column;
+    const int64_t count = context_.input(0).size();
+    column.step_splits.reserve(count + 1);
+    column.value_splits.reserve(count + 1);
+    std::vector<absl::string_view> list;
+    for (const absl::string_view& feature :
+         absl::MakeSpan(found_).subspan(wanted.row * count, count)) {
+      bool is_present = feature.data() != nullptr;
+      absl::Span<const absl::string_view> steps(&feature, 1);
       if (ports_.is_sequence) {
-        GN_ASSIGN_OR_RETURN(steps, ReadFeatureList(steps[0]));
+        GN_ASSIGN_OR_RETURN(list, ReadFeatureList(feature));
+        steps = list;
       }
       for (const absl::string_view step : steps) {
-        GN_ASSIGN_OR_RETURN(const bool has_list, values.Append(step));
+        GN_ASSIGN_OR_RETURN(const bool has_list, wanted.values.Append(step));
         is_present &= has_list || ports_.is_sequence;
-        column.value_splits.push_back(values.size());
+        column.value_splits.push_back(wanted.values.size());
       }
       column.step_splits.push_back(static_cast<int64_t>(column.value_splits.size()) - 1);
       column.is_present.push_back(is_present);
     }
-    GN_ASSIGN_OR_RETURN(column.values, values.ToVector(context_.allocator()));
-    return column;
+    return OkStatus();
+  }
+
+  Status SetOutputs(Wanted& wanted) {
+    Column column = std::move(wanted.column);
+    GN_ASSIGN_OR_RETURN(column.values, wanted.values.ToVector(context_.allocator()));
+    return (this->*wanted.set)(wanted.feature, wanted.key, column);
   }
 
   Status SetDense(int feature, const std::string& key, const Column& column) {
@@ -105,6 +154,14 @@ class Parser {
                        fallback);
     }
     const int64_t size = shape.num_elements();
+    bool is_complete = column.examples() > 0;
+    for (int64_t i = 0; i < column.examples(); ++i) {
+      is_complete &= column.is_present[i] && column.count(i) == size;
+    }
+    if (is_complete && shape.rank() < kMaxRank) {
+      context_.output(output) = column.values.Reshaped(Batched(shape.dims()));
+      return OkStatus();
+    }
     GN_RETURN_IF_ERROR(context_.AllocateOutput(output, Batched(shape.dims())));
     for (int64_t i = 0; i < column.examples(); ++i) {
       if (column.is_present[i]) {
@@ -182,6 +239,7 @@ class Parser {
       return dims;
     };
     IndexList indices(coordinates(0, 0, 0).size());
+    indices.Reserve(column.values.size());
     int64_t most_steps = 0;
     int64_t most_values = 0;
     for (int64_t i = 0; i < column.examples(); ++i) {
@@ -189,7 +247,9 @@ class Parser {
       for (int64_t step = 0; step < column.steps(i); ++step) {
         const int64_t count = column.count(column.step_splits[i] + step);
         most_values = std::max(most_values, count);
-        for (int64_t value = 0; value < count; ++value) indices.Add(coordinates(i, step, value));
+        for (Dims index = coordinates(i, step, 0); index.back() < count; ++index.back()) {
+          indices.Add(index);
+        }
       }
     }
     context_.output(ports_.sparse_values.first + feature) = column.values;
@@ -215,7 +275,9 @@ class Parser {
 
   KernelContext& context_;
   const FeaturePorts& ports_;
-  std::vector<std::vector<NamedFeature>> examples_;  // Each sorted by key.
+  std::vector<Wanted> wanted_;
+  // For each distinct key, a row with each example's serialized feature; null where it has none.
+  std::vector<absl::string_view> found_;
 };
 
 Status Parse(KernelContext& context) {

@@ -1,5 +1,6 @@
 // Kernels that turn numbers into text, and text or bytes into numbers.
 #include <algorithm>
+#include <charconv>
 #include <cstdio>
 #include <cstdlib>
 
@@ -17,7 +18,10 @@ namespace {
 
 template <typename T>
 std::string Printed(const std::string& format, T value) {
-  std::string text(std::snprintf(nullptr, 0, format.c_str(), value), '\0');
+  char brief[64];
+  const size_t size = std::snprintf(brief, sizeof brief, format.c_str(), value);
+  if (size < sizeof brief) return std::string(brief, size);
+  std::string text(size, '\0');
   std::snprintf(text.data(), text.size() + 1, format.c_str(), value);
   return text;
 }
@@ -30,6 +34,7 @@ std::string NumberText(const Tensor& tensor, int64_t i, const std::string& optio
     return Printed(Str("%", options, "llu"), static_cast<unsigned long long>(tensor.IntAt(i)));
   }
   if (!IsFloating(dtype) && !IsComplex(dtype)) {
+    if (options.empty()) return std::to_string(tensor.IntAt(i));
     return Printed(Str("%", options, "lld"), static_cast<long long>(tensor.IntAt(i)));
   }
   double parts[2];
@@ -208,7 +213,10 @@ StatusOr<std::string> TakeField(absl::string_view& record, char delimiter, bool 
   if (!has_quotes || record.empty() || record.front() != '"') {
     std::string field(record.substr(0, record.find(delimiter)));
     record.remove_prefix(field.size());
-    GN_REQUIRE(field.find_first_of(has_quotes ? "\"\r\n" : "\r\n") == std::string::npos,
+    const auto needs_quotes = [&](char byte) {
+      return byte == '\r' || byte == '\n' || (byte == '"' && has_quotes);
+    };
+    GN_REQUIRE(std::ranges::none_of(field, needs_quotes),
                "a field without quotes holds a quote or a line break");
     return field;
   }
@@ -277,6 +285,9 @@ Status ParseElement(absl::string_view text, Tensor& to, int64_t index) {
   return Dispatch<float, double, int32_t, int64_t, uint32_t, uint64_t>(
       to.dtype(), [&]<typename T>() {
         T* value = to.mutable_data<T>() + index;
+        // The standard's parser is the quicker, but takes no spaces, plus signs or overflow.
+        const auto [end, error] = std::from_chars(text.begin(), text.end(), *value);
+        if (error == std::errc() && end == text.end()) return OkStatus();
         bool parsed = false;
         if constexpr (std::is_integral_v<T>) {
           parsed = absl::SimpleAtoi(text, value);

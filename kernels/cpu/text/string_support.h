@@ -15,8 +15,10 @@ Status MapStrings(KernelContext& context,
                   absl::FunctionRef<Status(const std::string& text, T& result)> map) {
   GN_RETURN_IF_ERROR(context.AllocateOutput(0, context.input(0).shape()));
   T* result = context.output(0).mutable_data<T>();
+  CancellationPoller poller;
   for (const std::string& text : context.input(0).values<std::string>()) {
-    PollCancellation();
+    // Generous, since a regular expression may do much for each byte.
+    poller.Count(256 * (std::ssize(text) + 1));
     GN_RETURN_IF_ERROR(map(text, *result++));
   }
   return OkStatus();

@@ -26,10 +26,16 @@ Status StringJoin(KernelContext& context) {
   for (int64_t i = 0; i < context.output(0).size(); ++i) {
     poller.Count(context.num_inputs());
     std::string& joined = context.output(0).mutable_data<std::string>()[i];
-    for (int part = 0; part < context.num_inputs(); ++part) {
+    const auto part_at = [&](int part) -> const std::string& {
       const Tensor& input = context.input(part);
+      return input.data<std::string>()[input.rank() == 0 ? 0 : i];
+    };
+    size_t size = separator.size() * std::max(context.num_inputs() - 1, 0);
+    for (int part = 0; part < context.num_inputs(); ++part) size += part_at(part).size();
+    joined.reserve(size);
+    for (int part = 0; part < context.num_inputs(); ++part) {
       if (part > 0) joined += separator;
-      joined += input.data<std::string>()[input.rank() == 0 ? 0 : i];
+      joined += part_at(part);
     }
   }
   return OkStatus();
@@ -47,14 +53,19 @@ Status ReduceJoin(KernelContext& context) {
     if (std::count(reduced.begin(), reduced.end(), axis) == 0) perm.push_back(axis);
   }
   perm.insert(perm.end(), reduced.rbegin(), reduced.rend());
-  GN_ASSIGN_OR_RETURN(Tensor parts, context.Scratch(DType::kString, {input.size()}));
-  CopyView(input, StridedView(input.shape()).Permute(perm), parts, context.pool());
+  const StridedView view = StridedView(input.shape()).Permute(perm);
+  Tensor parts = input;
+  if (!view.is_contiguous()) {
+    GN_ASSIGN_OR_RETURN(parts, context.Scratch(DType::kString, {input.size()}));
+    CopyView(input, view, parts, context.pool());
+  }
   const std::string& separator = context.attr("separator").string();
   const int64_t length = input.size() / context.output(0).size();
-  for (int64_t i = 0; i < input.size(); ++i) {
-    std::string& joined = context.output(0).mutable_data<std::string>()[i / length];
-    if (i % length > 0) joined += separator;
-    joined += parts.data<std::string>()[i];
+  for (int64_t i = 0; i < context.output(0).size(); ++i) {
+    std::string& joined = context.output(0).mutable_data<std::string>()[i];
+    const std::string* part = parts.data<std::string>() + i * length;
+    joined = part[0];
+    for (int64_t j = 1; j < length; ++j) joined.append(separator).append(part[j]);
   }
   return OkStatus();
 }
@@ -76,7 +87,7 @@ Status SplitRows(KernelContext& context,
   }
   GN_RETURN_IF_ERROR(context.AllocateOutput(1, {indices.size()}));
   std::string* value = context.output(1).mutable_data<std::string>();
-  for (const absl::string_view piece : pieces) *value++ = std::string(piece);
+  for (const absl::string_view piece : pieces) value++->append(piece.data(), piece.size());
   GN_RETURN_IF_ERROR(indices.SetOutput(context, 0));
   return SetOutputToInts(context, 2, {input.size(), longest});
 }
@@ -93,6 +104,11 @@ Status StringSplit(KernelContext& context) {
   });
 }
 
+size_t FirstSpace(absl::string_view text) {
+  return std::ranges::find_if(text, [](char byte) { return absl::ascii_isspace(byte); }) -
+         text.begin();
+}
+
 // As Python's str.split.
 Status StringSplitV2(KernelContext& context) {
   GN_ASSIGN_OR_RETURN(const absl::string_view separator, StringInput(context, 1));
@@ -102,8 +118,7 @@ Status StringSplitV2(KernelContext& context) {
     if (by_space) text = absl::StripLeadingAsciiWhitespace(text);
     for (int64_t splits = 0; splits != most_splits; ++splits) {
       if (by_space && text.empty()) return;
-      const size_t end = by_space ? std::min(text.find_first_of(" \t\n\v\f\r"), text.size())
-                                  : text.find(separator);
+      const size_t end = by_space ? FirstSpace(text) : text.find(separator);
       if (end == absl::string_view::npos) break;
       pieces.push_back(text.substr(0, end));
       text.remove_prefix(end + separator.size());
@@ -150,6 +165,8 @@ Status Substr(KernelContext& context) {
   for (int i = 0; i < 3; ++i) {
     const Tensor& input = context.input(i);
     GN_ASSIGN_OR_RETURN(const StridedView view, BroadcastView(input.shape(), output.shape()));
+    spread[i] = input;
+    if (input.size() == output.size()) continue;
     GN_ASSIGN_OR_RETURN(spread[i], context.Scratch(input.dtype(), output.shape()));
     CopyView(input, view, spread[i], context.pool());
   }
@@ -162,7 +179,7 @@ Status Substr(KernelContext& context) {
     text.remove_prefix(PrefixBytes(text, begin < 0 ? begin + size : begin, in_characters));
     // A negative length takes all the remaining bytes, but no characters.
     const uint64_t count = in_characters && length < 0 ? 0 : length;
-    output.mutable_data<std::string>()[i].assign(text.data(),
+    output.mutable_data<std::string>()[i].append(text.data(),
                                                  PrefixBytes(text, count, in_characters));
   }
   return OkStatus();
@@ -180,7 +197,9 @@ Status ChangeCase(KernelContext& context, bool lowers) {
   GN_REQUIRE(encoding.empty() || encoding == "utf-8", "encoding '", encoding, "' is not supported");
   return MapStrings<std::string>(context, [&](const std::string& text, std::string& changed) {
     if (encoding.empty()) {
-      changed = lowers ? absl::AsciiStrToLower(text) : absl::AsciiStrToUpper(text);
+      const char first = lowers ? 'A' : 'a';
+      changed = text;
+      for (char& byte : changed) byte ^= static_cast<uint8_t>(byte - first) < 26 ? 'a' - 'A' : 0;
       return OkStatus();
     }
     GN_REQUIRE(text.size() <= std::numeric_limits<int32_t>::max(), "a string of ", text.size(),
@@ -197,22 +216,23 @@ Status ChangeCase(KernelContext& context, bool lowers) {
   });
 }
 
+struct NGramText {
+  std::string separator, left_pad, right_pad;
+};
+
 // Appends the n-grams of `words`, which has `padding` pad words on each side.
-Status AddNGrams(const KernelContext& context, absl::Span<const std::string> words, int64_t width,
-                 int64_t padding, std::vector<std::string>& grams) {
-  const std::string& separator = context.attr("separator").string();
-  const std::string& left = context.attr("left_pad").string();
-  const std::string& right = context.attr("right_pad").string();
+void AddNGrams(const NGramText& text, absl::Span<const std::string> words, int64_t width,
+               int64_t padding, std::vector<std::string>& grams) {
   const auto size = static_cast<int64_t>(words.size());
+  CancellationPoller poller;
   for (int64_t first = -padding; first + width <= size + padding; ++first) {
-    GN_RETURN_IF_ERROR(context.CheckCancelled());
+    poller.Count(width);
     std::string& gram = grams.emplace_back();
     for (int64_t i = first; i < first + width; ++i) {
-      if (i > first) gram += separator;
-      gram += i < 0 ? left : i < size ? words[i] : right;
+      if (i > first) gram += text.separator;
+      gram += i < 0 ? text.left_pad : i < size ? words[i] : text.right_pad;
     }
   }
-  return OkStatus();
 }
 
 Status StringNGrams(KernelContext& context) {
@@ -222,21 +242,25 @@ Status StringNGrams(KernelContext& context) {
   GN_REQUIRE(data.rank() == 1, "needs a vector, not shape ", data.shape());
   GN_REQUIRE(pad_width <= kWidest, "pad_width ", pad_width, " is over ", kWidest);
   GN_ASSIGN_OR_RETURN(const Dims splits, RowSplitsInput(context, 1, data.size()));
+  const NGramText text{context.attr("separator").string(), context.attr("left_pad").string(),
+                       context.attr("right_pad").string()};
+  const DimSpan widths = context.attr("ngram_widths").integers();
   std::vector<std::string> grams;
+  grams.reserve(data.size());
   Dims gram_splits{0};
   for (size_t row = 0; row + 1 < splits.size(); ++row) {
     const auto words =
         data.values<std::string>().subspan(splits[row], splits[row + 1] - splits[row]);
-    for (const int64_t width : context.attr("ngram_widths").integers()) {
+    for (const int64_t width : widths) {
       PollCancellation();
       GN_REQUIRE(width > 0 && width <= kWidest, "width ", width, " is not in [1, ", kWidest, "]");
       const int64_t padding = pad_width < 0 ? width - 1 : std::min(pad_width, width - 1);
-      if (data.size() > 0) GN_RETURN_IF_ERROR(AddNGrams(context, words, width, padding, grams));
+      if (data.size() > 0) AddNGrams(text, words, width, padding, grams);
     }
     if (grams.size() == gram_splits.back() && !words.empty() &&
         context.attr("preserve_short_sequences").boolean()) {
       GN_REQUIRE(pad_width >= 0, "keeping a short sequence needs a pad_width, not ", pad_width);
-      GN_RETURN_IF_ERROR(AddNGrams(context, words, words.size() + 2 * pad_width, pad_width, grams));
+      AddNGrams(text, words, words.size() + 2 * pad_width, pad_width, grams);
     }
     gram_splits.push_back(static_cast<int64_t>(grams.size()));
   }
