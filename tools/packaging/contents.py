@@ -23,7 +23,7 @@ def output_of(*command: str | Path, cwd: Path | None = None) -> str:
 def header_only_packages() -> list[str]:
     """The Debian packages whose code is compiled in, so that no shared library shows them."""
     boost = output_of("dpkg-query", "--search", "/usr/include/boost/beast.hpp").split(":")[0]
-    return [boost, "libcli11-dev", "libeigen3-dev", "libkissfft-dev", "nlohmann-json3-dev", "rapidjson-dev"]
+    return [boost, "libcli11-dev", "libeigen3-dev", "nlohmann-json3-dev", "rapidjson-dev"]
 
 
 def copyright_of(package: str) -> Path:

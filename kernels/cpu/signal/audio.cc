@@ -7,8 +7,8 @@
 #include <numbers>
 
 #include "base/kernel_scope.h"
-#include "kernels/cpu/signal/fft_plan.h"
-#include "runtime/kernel.h"
+#include "base/numeric_types.h"
+#include "kernels/cpu/signal/transforms.h"
 
 namespace grapnel {
 namespace {
@@ -91,30 +91,7 @@ Status EncodeWav(KernelContext& context) {
   return OkStatus();
 }
 
-// The power spectrum of Hann-windowed frames, zero-padded to a power of two.
-class PowerSpectrum {
- public:
-  PowerSpectrum(int64_t window_size, int64_t size)
-      : window_(window_size), size_(size), plan_(size) {
-    for (int64_t i = 0; i < window_size; ++i)
-      window_[i] = 0.5 - 0.5 * std::cos(2 * pi * i / window_size);
-  }
-
-  void Compute(const float* samples, int64_t stride, float* power) const {
-    std::vector<Complex128> frame(plan_.room());
-    for (int64_t i = 0; i < std::ssize(window_); ++i) frame[i] = samples[i * stride] * window_[i];
-    const Complex128* bins = plan_.Transform(frame.data());
-    for (int64_t i = 0; i <= size_ / 2; ++i) {
-      power[i] = bins[i].real() * bins[i].real() + bins[i].imag() * bins[i].imag();
-    }
-  }
-
- private:
-  std::vector<double> window_;
-  int64_t size_;
-  FftPlan plan_;
-};
-
+// The power spectrum of Hann-windowed frames, zero-padded to a power of two, in double precision.
 Status AudioSpectrogram(KernelContext& context) {
   GN_RETURN_IF_ERROR(context.AllocateInferredOutputs());
   Tensor& output = context.output(0);
@@ -122,15 +99,31 @@ Status AudioSpectrogram(KernelContext& context) {
   const int64_t channels = output.dim(0), frames = output.dim(1), bins = output.dim(2);
   const int64_t stride = context.attr("stride").integer();
   const bool squared = context.attr("magnitude_squared").boolean();
-  const PowerSpectrum spectrum(context.attr("window_size").integer(), 2 * (bins - 1));
-  context.pool().ParallelFor(channels * frames, 60.0 * bins, [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) {
-      float* out = output.mutable_data<float>() + i * bins;
-      spectrum.Compute(context.input(0).data<float>() + i % frames * stride * channels + i / frames,
-                       channels, out);
-      for (int64_t bin = 0; !squared && bin < bins; ++bin) out[bin] = std::sqrt(out[bin]);
+  std::vector<double> window(context.attr("window_size").integer());
+  for (int64_t i = 0; i < std::ssize(window); ++i) {
+    window[i] = 0.5 - 0.5 * std::cos(2 * pi * i / std::ssize(window));
+  }
+  // Few enough frames at a time to stay in the cache.
+  constexpr int64_t kBatchSamples = 1 << 16;
+  const int64_t size = 2 * (bins - 1), batch = std::max<int64_t>(kBatchSamples / size, 8);
+  for (int64_t first = 0; first < channels * frames; first += batch) {
+    PollCancellation();
+    const int64_t count = std::min(batch, channels * frames - first);
+    GN_ASSIGN_OR_RETURN(Tensor signals, context.Scratch(DType::kDouble, {count, size}));
+    for (int64_t i = first; i < first + count; ++i) {
+      const float* in =
+          context.input(0).data<float>() + i % frames * stride * channels + i / frames;
+      double* frame = signals.mutable_data<double>() + (i - first) * size;
+      for (int64_t j = 0; j < std::ssize(window); ++j) frame[j] = in[j * channels] * window[j];
+      std::fill(frame + window.size(), frame + size, 0.0);
     }
-  });
+    GN_ASSIGN_OR_RETURN(const Tensor spectra, TransformReal(context, signals, size));
+    float* out = output.mutable_data<float>() + first * bins;
+    for (const Complex128 bin : spectra.values<Complex128>()) {
+      const auto power = static_cast<float>(bin.real() * bin.real() + bin.imag() * bin.imag());
+      *out++ = squared ? power : std::sqrt(power);
+    }
+  }
   return OkStatus();
 }
 
