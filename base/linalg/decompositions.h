@@ -1,4 +1,5 @@
-// Dense linear algebra in double precision, by Eigen. T is double or Complex128.
+// Dense linear algebra, by Eigen. T is double, Complex128 or, only on a processor with AVX2 and
+// FMA, float.
 //
 // Within a KernelScope, each routine throws once its step is cancelled, and its memory counts
 // against the limit.

@@ -9,7 +9,9 @@
 #include "base/linalg/matrix.h"
 
 // These templates differ from those of a program that links both grapnel and a plain Eigen.
+#ifndef Eigen
 #define Eigen GrapnelEigen
+#endif
 #define EIGEN_MPL2_ONLY
 #define EIGEN_NO_IO
 #define eigen_assert(...) \
@@ -28,14 +30,24 @@ namespace grapnel {
 template <typename T>
 using EigenMatrix = Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic>;
 
+// A band of rows at a time, so that both sides use whole cache lines.
+template <typename T>
+void CopyTransposed(const T* from, int64_t rows, int64_t columns, T* to) {
+  constexpr int64_t kBand = 8;
+  for (int64_t first = 0; first < rows && columns > 0; first += kBand) {
+    eigen_hooks::Poll();
+    const int64_t end = std::min(first + kBand, rows);
+    for (int64_t j = 0; j < columns; ++j) {
+      for (int64_t i = first; i < end; ++i) to[j * rows + i] = from[i * columns + j];
+    }
+  }
+}
+
 // Frees `a`.
 template <typename T>
 EigenMatrix<T> ToEigen(Matrix<T> a) {
   EigenMatrix<T> copy(a.rows, a.columns);
-  for (int64_t i = 0; i < a.rows; ++i) {
-    eigen_hooks::Poll();
-    for (int64_t j = 0; j < a.columns; ++j) copy(i, j) = a(i, j);
-  }
+  CopyTransposed(a.values.data(), a.rows, a.columns, copy.data());
   a = {};
   return copy;
 }
@@ -43,10 +55,7 @@ EigenMatrix<T> ToEigen(Matrix<T> a) {
 template <typename T>
 Matrix<T> FromEigen(const EigenMatrix<T>& a) {
   Matrix<T> copy(a.rows(), a.cols());
-  for (int64_t i = 0; i < copy.rows; ++i) {
-    eigen_hooks::Poll();
-    for (int64_t j = 0; j < copy.columns; ++j) copy(i, j) = a(i, j);
-  }
+  CopyTransposed(a.data(), copy.columns, copy.rows, copy.values.data());
   return copy;
 }
 
@@ -55,7 +64,7 @@ Matrix<T> FromEigen(const EigenMatrix<T>& a) {
 template <typename T>
 double Normalize(Matrix<T>& a) {
   double largest = 0;
-  for (const T& value : a.values) largest = std::max(largest, std::abs(value));
+  for (const T& value : a.values) largest = std::max<double>(largest, std::abs(value));
   if (!std::isnormal(largest)) return 1;
   const double scale = std::ldexp(1, std::ilogb(largest));
   for (T& value : a.values) value /= scale;

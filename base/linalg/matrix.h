@@ -11,7 +11,7 @@ namespace grapnel {
 inline double Conjugate(double x) { return x; }
 inline Complex128 Conjugate(Complex128 z) { return std::conj(z); }
 
-// Row-major. T is double or Complex128.
+// Row-major. T is float, double or Complex128.
 template <typename T>
 struct Matrix {
   Matrix() = default;

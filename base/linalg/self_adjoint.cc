@@ -1,22 +1,6 @@
-// The eigenvalues of a self-adjoint matrix, by the QR algorithm.
-#include "base/linalg/decompositions.h"
-#include "base/linalg/eigen.h"
-
-// After eigen.h, which configures Eigen.
-#include <eigen3/Eigen/Eigenvalues>
+#include "base/linalg/self_adjoint.h"
 
 namespace grapnel {
-
-template <typename T>
-std::optional<Eigensystem<double, T>> DiagonalizeSelfAdjoint(Matrix<T> a, bool wants_vectors) {
-  if (a.values.empty()) return Eigensystem<double, T>();
-  const Eigen::SelfAdjointEigenSolver<EigenMatrix<T>> solver(
-      ToEigen(std::move(a)), wants_vectors ? Eigen::ComputeEigenvectors : Eigen::EigenvaluesOnly);
-  if (solver.info() != Eigen::Success) return std::nullopt;
-  const Eigen::VectorXd& values = solver.eigenvalues();
-  return {{{values.data(), values.data() + values.size()},
-           wants_vectors ? FromEigen(solver.eigenvectors()) : Matrix<T>()}};
-}
 
 template std::optional<Eigensystem<double, double>> DiagonalizeSelfAdjoint(Matrix<double>, bool);
 template std::optional<Eigensystem<double, Complex128>> DiagonalizeSelfAdjoint(ComplexMatrix, bool);

@@ -4,6 +4,7 @@
 
 #include "base/dispatch.h"
 #include "base/linalg/decompositions.h"
+#include "kernels/compute/simd/isa.h"
 #include "kernels/cpu/linalg/matrix_batch.h"
 
 namespace grapnel {
@@ -60,7 +61,8 @@ class MatrixOp : BatchEntry<T> {
   // As a sign and a logarithm, no partial product overflows.
   Status Determinant() {
     const auto lu = FactorLu(Input(0));
-    T sign = lu.is_odd ? -1 : 1, product = sign;
+    using Wide = decltype(T() * 1.0);
+    Wide sign = lu.is_odd ? -1 : 1, product = sign;
     double logarithm = 0;
     for (int64_t i = 0; i < lu.factors.rows; ++i) {
       const double size = std::abs(lu.factors(i, i));
@@ -72,7 +74,7 @@ class MatrixOp : BatchEntry<T> {
       const bool is_ordinary = std::isfinite(logarithm);
       const bool is_zero = logarithm == -std::numeric_limits<double>::infinity();
       return Output(0, std::vector{is_ordinary ? sign * std::exp(logarithm)
-                                   : is_zero   ? T()
+                                   : is_zero   ? Wide()
                                                : product});
     }
     if (!std::isfinite(logarithm)) {
@@ -151,6 +153,20 @@ class MatrixOp : BatchEntry<T> {
   }
 };
 
+// Float32 matrices stay so where that is much faster. Small ones get double's accuracy for nothing.
+bool StaysSingle(const Tensor& input) {
+  constexpr int64_t kLeastSize = 32;
+  return input.dtype() == DType::kFloat && input.rank() >= 2 &&
+         std::min(input.dim(-2), input.dim(-1)) >= kLeastSize && ActiveIsa() >= Isa::kAvx2;
+}
+
+#define GN_DECOMPOSITION_KERNEL(method, inner_rank)                           \
+  +[](KernelContext& context) {                                               \
+    return StaysSingle(context.input(0))                                      \
+               ? ForEachMatrix(context, &MatrixOp<float>::method, inner_rank) \
+               : (GN_MATRIX_KERNEL(MatrixOp, method, inner_rank))(context);   \
+  }
+
 Status Cross(KernelContext& context) {
   GN_RETURN_IF_ERROR(context.AllocateInferredOutputs());
   return Dispatch<double, int64_t>(context.input(0).dtype(), [&]<typename Stored>() {
@@ -171,23 +187,25 @@ Status Cross(KernelContext& context) {
 
 void RegisterLinearAlgebraKernels(KernelRegistry& kernels) {
   const std::pair<const char*, KernelFunction> matrix_kernels[] = {
-      {"Cholesky", GN_MATRIX_KERNEL(MatrixOp, Cholesky, 2)},
+      {"Cholesky", GN_DECOMPOSITION_KERNEL(Cholesky, 2)},
       {"CholeskyGrad", GN_MATRIX_KERNEL(MatrixOp, CholeskyGradient, 2)},
-      {"LogMatrixDeterminant", GN_MATRIX_KERNEL(MatrixOp, Determinant, 0)},
-      {"Lu", GN_MATRIX_KERNEL(MatrixOp, Lu, 2)},
-      {"MatrixDeterminant", GN_MATRIX_KERNEL(MatrixOp, Determinant, 0)},
-      {"MatrixInverse", GN_MATRIX_KERNEL(MatrixOp, Inverse, 2)},
-      {"MatrixSolve", GN_MATRIX_KERNEL(MatrixOp, Solve, 2)},
+      {"LogMatrixDeterminant", GN_DECOMPOSITION_KERNEL(Determinant, 0)},
+      {"Lu", GN_DECOMPOSITION_KERNEL(Lu, 2)},
+      {"MatrixDeterminant", GN_DECOMPOSITION_KERNEL(Determinant, 0)},
+      {"MatrixInverse", GN_DECOMPOSITION_KERNEL(Inverse, 2)},
+      {"MatrixSolve", GN_DECOMPOSITION_KERNEL(Solve, 2)},
       {"MatrixSolveLs", GN_MATRIX_KERNEL(MatrixOp, LeastSquares, 2)},
-      {"MatrixTriangularSolve", GN_MATRIX_KERNEL(MatrixOp, TriangularSolve, 2)},
-      {"Qr", GN_MATRIX_KERNEL(MatrixOp, Qr, 2)},
-      {"SelfAdjointEigV2", GN_MATRIX_KERNEL(MatrixOp, SelfAdjointEig, 1)},
-      {"Svd", GN_MATRIX_KERNEL(MatrixOp, Svd, 1)},
+      {"MatrixTriangularSolve", GN_DECOMPOSITION_KERNEL(TriangularSolve, 2)},
+      {"Qr", GN_DECOMPOSITION_KERNEL(Qr, 2)},
+      {"SelfAdjointEigV2", GN_DECOMPOSITION_KERNEL(SelfAdjointEig, 1)},
+      {"Svd", GN_DECOMPOSITION_KERNEL(Svd, 1)},
   };
   for (const auto& [op, kernel] : matrix_kernels) {
-    kernels.Add(op, kernel, kFloatsAsDouble | kComplexAsDouble);
+    kernels.Add(op, kernel, kHalvesAsFloat | kComplexAsDouble);
   }
   kernels.Add("Cross", Cross, kFloatsAsDouble | kIntsAsInt64);
 }
+
+#undef GN_DECOMPOSITION_KERNEL
 
 }  // namespace grapnel

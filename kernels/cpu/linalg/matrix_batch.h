@@ -1,10 +1,12 @@
-// Runs a kernel on each matrix of a batch, in double precision.
+// Runs a kernel on each matrix of a batch.
 #pragma once
 
 #include <limits>
+#include <mutex>
 
 #include "base/convert.h"
 #include "base/dispatch.h"
+#include "base/kernel_scope.h"
 #include "base/linalg/matrix.h"
 #include "runtime/kernel.h"
 
@@ -37,7 +39,11 @@ class BatchEntry {
       stride *= size;
       rest /= batch_[batch_.size() - back];
     }
-    std::copy_n(tensor.data<T>() + offset, matrix.values.size(), matrix.values.begin());
+    if (tensor.dtype() == DType::kFloat) {
+      std::copy_n(tensor.data<float>() + offset, matrix.values.size(), matrix.values.begin());
+    } else {
+      std::copy_n(tensor.data<T>() + offset, matrix.values.size(), matrix.values.begin());
+    }
     return matrix;
   }
 
@@ -47,6 +53,12 @@ class BatchEntry {
     Tensor& tensor = context_.output(output);
     GN_REQUIRE(IsPlain(tensor.dtype()), "cannot give ", tensor.dtype(), " results");
     if (tensor.size() == 0) return OkStatus();
+    if constexpr (std::is_floating_point_v<Element>) {
+      if (tensor.dtype() == DType::kFloat) {
+        std::ranges::copy(values, tensor.mutable_data<float>() + index_ * values.size());
+        return OkStatus();
+      }
+    }
     ConvertElements(kDTypeOf<Element>, values.data(), tensor.dtype(),
                     tensor.mutable_data() + index_ * values.size() * SizeOf(tensor.dtype()),
                     values.size());
@@ -70,20 +82,37 @@ Status ForEachMatrix(KernelContext& context, Status (Op::*method)(), int inner_r
   const Tensor& first = context.output(0);
   const DimSpan batch = DimSpan(first.shape()).first(first.rank() - inner_rank);
   const int64_t count = has_elements ? NumElements(batch) : 0;
-  for (int64_t index = 0; index < count; ++index) {
-    Op op(context, batch, index);
-    const Status status = (op.*method)();
-    GN_RETURN_IF_ERROR(context.CheckCancelled());
-    GN_RETURN_IF_ERROR(status);
-  }
-  return OkStatus();
+  // Of the matrices that fail, the first is reported, whichever thread meets it.
+  std::mutex mutex;
+  int64_t first_failed = count;
+  Status failure;
+  const Tensor& input = context.input(0);
+  const auto elements = static_cast<double>(input.dim(-2) * input.dim(-1));
+  const double cost = 1000 + elements * static_cast<double>(std::min(input.dim(-2), input.dim(-1)));
+  context.pool().ParallelFor(count, cost, [&](int64_t begin, int64_t end) {
+    CancellationPoller poller;
+    for (int64_t index = begin; index < end; ++index) {
+      poller.Count(1000 + static_cast<int64_t>(elements));
+      Op op(context, batch, index);
+      Status status = (op.*method)();
+      if (status.ok()) continue;
+      const std::lock_guard lock(mutex);
+      if (index < first_failed) failure = std::move(status);
+      first_failed = std::min(first_failed, index);
+      return;
+    }
+  });
+  GN_RETURN_IF_ERROR(context.CheckCancelled());
+  return failure;
 }
 
-#define GN_MATRIX_KERNEL(Op, method, inner_rank)                                      \
-  +[](KernelContext& context) {                                                       \
-    return Dispatch<double, Complex128>(context.input(0).dtype(), [&]<typename T>() { \
-      return ForEachMatrix(context, &Op<T>::method, inner_rank);                      \
-    });                                                                               \
+// Computes in double precision.
+#define GN_MATRIX_KERNEL(Op, method, inner_rank)                                           \
+  +[](KernelContext& context) {                                                            \
+    const DType dtype = context.input(0).dtype();                                          \
+    return Dispatch<double, Complex128>(                                                   \
+        dtype == DType::kFloat ? DType::kDouble : dtype,                                   \
+        [&]<typename T>() { return ForEachMatrix(context, &Op<T>::method, inner_rank); }); \
   }
 
 }  // namespace grapnel

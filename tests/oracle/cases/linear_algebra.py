@@ -105,6 +105,30 @@ def self_adjoint_eig(g):
     return e, tf.matmul(v * e[..., None, :], v, adjoint_b=True), tf.matmul(v, v, adjoint_a=True)
 
 
+# Float32 matrices of this size take another path.
+@case("Cholesky MatrixInverse MatrixSolve MatrixTriangularSolve LogMatrixDeterminant Lu Qr", **LOOSE)
+def larger_matrices(g):
+    size = g.int(32, 40)
+    a = conditioned(g, tf.float32, [], size) + 4 * np.eye(size, dtype=np.float32)
+    if g.op == "Cholesky":
+        return g.call(a @ a.T)
+    if g.op != "MatrixTriangularSolve":
+        a = a[g.rng.permutation(size)]
+    return g.call(a, g.tensor(tf.float32, [size, g.dim(1)])) if "Solve" in g.op else g.call(a)
+
+
+@case("Svd SelfAdjointEigV2", **LOOSE)
+def larger_spectra(g):
+    size = g.int(32, 40)
+    a = g.tensor(tf.float32, [size, size], -1, 1)
+    if g.op == "Svd":
+        s, u, v = g.call(a[:, : g.int(32, size)], compute_uv=True)
+    else:
+        s, u = g.call(a + a.T, compute_v=True)
+        v = u
+    return s, tf.matmul(u * s, v, transpose_b=True)
+
+
 @case("Cross")
 def cross(g):
     dtype, shape = g.dtype(among=[t for t in NUMBERS if t not in HALVES]), g.shape((0, 2)) + [3]
@@ -133,3 +157,14 @@ def inverse_real_fourier(g):
     dtype, lengths = g.pick(COMPLEX), transformed_sizes(g)
     shape = g.shape((0, 2)) + [size + g.int(0, 2) for size in [*lengths[:-1], lengths[-1] // 2 + 1]]
     return g.call(g.tensor(dtype, shape), np.int32(lengths), Treal=dtype.real_dtype)
+
+
+# A line or two of this length is transformed as a matrix, unless the length is a prime.
+@case("FFT IFFT RFFT IRFFT", atol=1e-3)
+def long_fourier(g):
+    length, batch = g.pick(1024, 1031, 1200, 1155), g.pick([], [2])
+    if g.op == "RFFT":
+        return g.call(g.tensor(tf.float32, [*batch, length + g.int(0, 1)]), np.int32([length]))
+    if g.op == "IRFFT":
+        return g.call(g.tensor(tf.complex64, [*batch, length // 2 + 1]), np.int32([length]))
+    return g.call(g.tensor(tf.complex64, [*batch, length]))

@@ -1,0 +1,51 @@
+// The routines in float32, for AVX2 with FMA.
+//
+// The pragma comes after every header that other files share, so that only Eigen's templates and
+// this folder's, which no other file instantiates for float, use those instructions.
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cmath>
+#include <complex>
+#include <functional>
+#include <limits>
+#include <memory>
+#include <sstream>
+#include <string>
+#include <utility>
+
+#include "base/linalg/decompositions.h"
+#include "base/linalg/eigen_hooks.h"
+
+#ifndef __clang__
+#pragma GCC target("avx2,fma")
+#endif
+
+// What Eigen would work out from the compiler's flags.
+#define EIGEN_MAX_ALIGN_BYTES 32
+#define EIGEN_VECTORIZE_SSE3
+#define EIGEN_VECTORIZE_SSSE3
+#define EIGEN_VECTORIZE_SSE4_1
+#define EIGEN_VECTORIZE_SSE4_2
+#define EIGEN_VECTORIZE_AVX
+#define EIGEN_VECTORIZE_AVX2
+#define EIGEN_VECTORIZE_FMA
+#define Eigen GrapnelAvx2Eigen
+
+#include "base/linalg/qr.h"
+#include "base/linalg/self_adjoint.h"
+#include "base/linalg/solvers.h"
+#include "base/linalg/svd.h"
+
+namespace grapnel {
+
+template Matrix<float> Multiply(const Matrix<float>&, const Matrix<float>&);
+template Matrix<float> SolveTriangular(const Matrix<float>&, Triangle, Matrix<float>);
+template struct LuFactors<float>;
+template LuFactors<float> FactorLu(Matrix<float>);
+template std::optional<Matrix<float>> FactorCholesky(Matrix<float>);
+template QrFactors<float> FactorQr(Matrix<float>, Vectors);
+template std::optional<Eigensystem<double, float>> DiagonalizeSelfAdjoint(Matrix<float>, bool);
+template SvdFactors<float> FactorSvd(Matrix<float>, Vectors);
+
+}  // namespace grapnel

@@ -1,0 +1,124 @@
+// GEMM, triangular solves, LU and Cholesky, which share Eigen's GEMM kernel.
+#pragma once
+
+#include "base/linalg/decompositions.h"
+#include "base/linalg/eigen.h"
+
+// After eigen.h, which configures Eigen.
+#include <eigen3/Eigen/Cholesky>
+#include <eigen3/Eigen/LU>
+
+namespace grapnel {
+
+// Up to this size, plain loops finish before Eigen has set up its blocks.
+inline constexpr int64_t kLargestPlainMatrix = 12;
+
+// The same memory, read by columns.
+template <typename T>
+auto TransposeOf(const Matrix<T>& a) {
+  return Eigen::Map<const EigenMatrix<T>>(a.values.data(), a.columns, a.rows);
+}
+template <typename T>
+auto TransposeOf(Matrix<T>& a) {
+  return Eigen::Map<EigenMatrix<T>>(a.values.data(), a.columns, a.rows);
+}
+
+template <typename T>
+Matrix<T> Multiply(const Matrix<T>& a, const Matrix<T>& b) {
+  Matrix<T> c(a.rows, b.columns);
+  TransposeOf(c).noalias() += TransposeOf(b) * TransposeOf(a);
+  return c;
+}
+
+template <typename T>
+void Substitute(const Matrix<T>& a, Triangle triangle, Matrix<T>& b) {
+  const bool is_upper = triangle == Triangle::kUpper;
+  for (int64_t step = 0; step < a.rows; ++step) {
+    const int64_t i = is_upper ? a.rows - 1 - step : step;
+    for (int64_t k = is_upper ? i + 1 : 0; k < (is_upper ? a.rows : i); ++k) {
+      for (int64_t j = 0; j < b.columns; ++j) b(i, j) -= a(i, k) * b(k, j);
+    }
+    for (int64_t j = 0; j < b.columns && triangle != Triangle::kUnitLower; ++j) b(i, j) /= a(i, i);
+  }
+}
+
+template <typename T>
+LuFactors<T> Eliminate(Matrix<T> a) {
+  std::vector<int64_t> order(a.rows);
+  for (int64_t i = 0; i < a.rows; ++i) order[i] = i;
+  bool is_odd = false;
+  for (int64_t k = 0; k < a.rows; ++k) {
+    int64_t pivot = k;
+    for (int64_t i = k + 1; i < a.rows; ++i) {
+      if (std::abs(a(i, k)) > std::abs(a(pivot, k))) pivot = i;
+    }
+    if (pivot != k) {
+      std::swap_ranges(a.row(k), a.row(k + 1), a.row(pivot));
+      std::swap(order[k], order[pivot]);
+      is_odd = !is_odd;
+    }
+    for (int64_t i = k + 1; i < a.rows; ++i) {
+      if (a(k, k) != T()) a(i, k) /= a(k, k);
+      for (int64_t j = k + 1; j < a.rows; ++j) a(i, j) -= a(i, k) * a(k, j);
+    }
+  }
+  return {std::move(a), std::move(order), is_odd};
+}
+
+// As transpose(x) × transpose(a) = transpose(b), which needs no copy.
+template <typename T>
+Matrix<T> SolveTriangular(const Matrix<T>& a, Triangle triangle, Matrix<T> b) {
+  if (b.values.empty()) return b;
+  if (std::max(b.rows, b.columns) <= kLargestPlainMatrix) {
+    Substitute(a, triangle, b);
+    return b;
+  }
+  const auto solve = [&]<int kMode>() {
+    TransposeOf(a).template triangularView<kMode>().template solveInPlace<Eigen::OnTheRight>(
+        TransposeOf(b));
+  };
+  if (triangle == Triangle::kLower) solve.template operator()<Eigen::Upper>();
+  if (triangle == Triangle::kUnitLower) solve.template operator()<Eigen::UnitUpper>();
+  if (triangle == Triangle::kUpper) solve.template operator()<Eigen::Lower>();
+  return b;
+}
+
+template <typename T>
+bool LuFactors<T>::is_singular() const {
+  for (int64_t i = 0; i < factors.rows; ++i) {
+    if (factors(i, i) == 0.0) return true;
+  }
+  return false;
+}
+
+template <typename T>
+Matrix<T> LuFactors<T>::Solve(const Matrix<T>& b) const {
+  Matrix<T> x(b.rows, b.columns);
+  for (int64_t i = 0; i < b.rows; ++i) std::copy_n(b.row(order[i]), b.columns, x.row(i));
+  return SolveTriangular(factors, Triangle::kUpper,
+                         SolveTriangular(factors, Triangle::kUnitLower, std::move(x)));
+}
+
+template <typename T>
+LuFactors<T> FactorLu(Matrix<T> a) {
+  if (a.rows <= kLargestPlainMatrix) return Eliminate(std::move(a));
+  EigenMatrix<T> factors = ToEigen(std::move(a));
+  const Eigen::PartialPivLU<Eigen::Ref<EigenMatrix<T>>> in_place(factors);
+  const auto& permutation = in_place.permutationP();
+  LuFactors<T> lu{FromEigen(factors), std::vector<int64_t>(factors.rows()),
+                  permutation.determinant() < 0};
+  for (int64_t i = 0; i < factors.rows(); ++i) lu.order[permutation.indices()[i]] = i;
+  return lu;
+}
+
+template <typename T>
+std::optional<Matrix<T>> FactorCholesky(Matrix<T> a) {
+  if (a.values.empty()) return a;
+  EigenMatrix<T> factor = ToEigen(std::move(a));
+  if (Eigen::LLT<Eigen::Ref<EigenMatrix<T>>>(factor).info() != Eigen::Success) return std::nullopt;
+  Matrix<T> lower = FromEigen(factor);
+  for (int64_t i = 0; i < lower.rows; ++i) std::fill(lower.row(i) + i + 1, lower.row(i + 1), T());
+  return lower;
+}
+
+}  // namespace grapnel
