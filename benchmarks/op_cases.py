@@ -17,8 +17,12 @@ def real(*shape: int, dtype: Any = np.float32) -> Any:
     return tf.constant(rng.standard_normal(shape).astype(dtype))
 
 
-def unit(*shape: int) -> Any:
-    return tf.constant(rng.uniform(0.05, 0.95, shape).astype(np.float32))
+def unit(*shape: int, dtype: Any = np.float32) -> Any:
+    return tf.constant(rng.uniform(0.05, 0.95, shape).astype(dtype))
+
+
+def brain_floats(*shape: int) -> Any:
+    return real(*shape, dtype=tf.bfloat16.as_numpy_dtype)
 
 
 def ids(bound: int, *shape: int, dtype: Any = np.int64) -> Any:
@@ -67,13 +71,35 @@ def elementwise() -> Cases:
     binary = "AddV2 Mul RealDiv Maximum Pow SquaredDifference FloorMod Atan2 DivNoNan Xlogy Less Equal"
     return {
         **each_op(unary + " IsNan Lgamma Digamma", lambda op: op(x=unit(*STATES))),
+        **each_op("Acos Cosh Asinh Atanh Erfinv Ndtri BesselI0e", lambda op: op(x=unit(*STATES))),
         **each_op("Relu Relu6 Elu Selu Softplus Softsign LeakyRelu", lambda op: op(features=real(*STATES))),
         **each_op(binary, lambda op: op(x=unit(*STATES), y=unit(*STATES))),
         **each_op("AddV2 Mul", lambda op: op(x=real(*STATES), y=real(8, 128, 1)), " of a column"),
         **each_op("AddV2 Mul", lambda op: op(x=real(8, 224, 224, 3), y=real(3)), " of three channels"),
         **each_op("AddV2 FloorMod FloorDiv Less", lambda op: op(x=ids(10**6, *STATES), y=np.int64(977)), " int64"),
         **each_op("Mul", lambda op: op(x=real(*STATES, dtype="f2"), y=real(*STATES, dtype="f2")), " float16"),
-        **each_op("Exp Tanh", lambda op: op(x=real(*STATES, dtype="f8")), " float64"),
+        **each_op("Tanh Exp", lambda op: op(x=real(*STATES, dtype="f2")), " float16"),
+        **each_op("AddV2", lambda op: op(x=brain_floats(*STATES), y=brain_floats(768)), " bfloat16"),
+        **each_op("Exp Tanh Sigmoid Log Sqrt Sin Erf", lambda op: op(x=unit(*STATES, dtype="f8")), " float64"),
+        **each_op("Mul RealDiv Maximum", lambda op: op(x=real(*STATES, dtype="f8"), y=np.float64(3)), " float64"),
+        **each_op(
+            "AddV2 Mul Maximum Equal BitwiseAnd",
+            lambda op: op(x=ids(1000, *STATES, dtype=np.int32), y=ids(1000, *STATES, dtype=np.int32)),
+            " int32",
+        ),
+        **each_op("AddV2 Maximum Greater", lambda op: op(x=ids(256, *STATES, dtype="u1"), y=np.uint8(9)), " uint8"),
+        **each_op("RsqrtGrad SqrtGrad", lambda op: op(y=unit(*STATES), dy=real(*STATES))),
+        **each_op(
+            "Relu6Grad LeakyReluGrad SoftplusGrad", lambda op: op(gradients=real(*STATES), features=real(*STATES))
+        ),
+        "EluGrad": lambda: raw.EluGrad(gradients=real(*STATES), outputs=real(*STATES)),
+        "MulNoNan": lambda: raw.MulNoNan(x=real(*STATES), y=real(*STATES)),
+        "CheckNumerics": lambda: tf.debugging.check_numerics(real(*STATES), ""),
+        "SelectV2 int64": lambda: tf.where(flags(*STATES), ids(1000, *STATES), np.int64(0)),
+        "Cast from float16": lambda: tf.cast(real(*STATES, dtype="f2"), tf.float32),
+        "Cast to int32": lambda: tf.cast(real(*STATES), tf.int32),
+        "Cast to uint8": lambda: tf.cast(unit(*STATES), tf.uint8),
+        "Cast int64": lambda: tf.cast(ids(1000, *STATES), tf.float32),
         **each_op("TanhGrad SigmoidGrad", lambda op: op(y=unit(*STATES), dy=real(*STATES))),
         "LogicalAnd": lambda: flags(*STATES) & flags(*STATES),
         "Cast uint8": lambda: tf.cast(ids(256, 8, 224, 224, 3, dtype=np.uint8), tf.float32),
@@ -122,7 +148,8 @@ def arrays() -> Cases:
         "ConcatV2": lambda: tf.concat([real(*IMAGES), real(*IMAGES)], -1),
         "Pack": lambda: tf.stack([real(100000) for _ in range(4)], -1),
         "Split": lambda: tf.split(real(*STATES), 3, -1),
-        "Unpack": lambda: tf.unstack(real(100000, 4), axis=1),
+        # TensorFlow skips the outputs that nothing reads.
+        "Unpack": lambda: tf.shape_n(tf.unstack(real(100000, 4), axis=1)),
         "StridedSlice": lambda: real(*IMAGES)[:, ::2, ::2],
         "Pad": lambda: tf.pad(real(*IMAGES), [[0, 0], [1, 1], [1, 1], [0, 0]]),
         "MirrorPad": lambda: tf.pad(real(*IMAGES), [[0, 0], [1, 1], [1, 1], [0, 0]], "REFLECT"),
@@ -149,6 +176,10 @@ def arrays() -> Cases:
         "TopKV2": lambda: tf.math.top_k(real(32, 50000), 50),
         "TopKV2 as a sort": lambda: tf.math.top_k(real(8, 10000), 10000),
         "LowerBound": lambda: tf.searchsorted(np.sort(rng.random((1, 1000), "f")), unit(1, 100000)),
+        "NthElement": lambda: raw.NthElement(input=real(64, 4096), n=2048),
+        "InTopKV2": lambda: tf.math.in_top_k(ids(1000, 256), real(256, 1000), 5),
+        "MatrixDiagV3": lambda: tf.linalg.diag(real(64, 128)),
+        "MatrixSetDiagV3": lambda: tf.linalg.set_diag(real(64, 128, 128), real(64, 128)),
         "ListDiff": lambda: raw.ListDiff(x=ids(50000, 20000), y=ids(50000, 5000)),
     }
 
@@ -213,6 +244,15 @@ def layers() -> Cases:
         "FakeQuantWithMinMaxArgs": lambda: raw.FakeQuantWithMinMaxArgs(inputs=real(*IMAGES)),
         "QuantizeAndDequantizeV2": lambda: raw.QuantizeAndDequantizeV2(
             input=real(*IMAGES), input_min=-3.0, input_max=3.0
+        ),
+        "FakeQuantWithMinMaxVarsPerChannel": lambda: raw.FakeQuantWithMinMaxVarsPerChannel(
+            inputs=real(*IMAGES), min=[-3.0] * 64, max=[3.0] * 64
+        ),
+        "FakeQuantWithMinMaxVarsGradient": lambda: raw.FakeQuantWithMinMaxVarsGradient(
+            gradients=real(*IMAGES), inputs=real(*IMAGES), min=-3.0, max=3.0
+        ),
+        "Dequantize": lambda: raw.Dequantize(
+            input=tf.bitcast(ids(256, *IMAGES, dtype="u1"), tf.quint8), min_range=-3.0, max_range=3.0
         ),
         "QuantizeV2": lambda: raw.QuantizeV2(input=real(*IMAGES), min_range=-3.0, max_range=3.0, T=tf.quint8),
     }
@@ -363,6 +403,9 @@ def signals() -> Cases:
         "RFFT of 400": lambda: tf.signal.rfft(real(1000, 400)),
         "IRFFT": lambda: tf.signal.irfft(complex_numbers(1000, 257)),
         "FFT2D": lambda: tf.signal.fft2d(complex_numbers(4, 256, 256)),
+        "FFT of a prime length": lambda: tf.signal.fft(complex_numbers(64, 1009)),
+        "FFT of one signal": lambda: tf.signal.fft(complex_numbers(65536)),
+        "RFFT2D": lambda: tf.signal.rfft2d(real(16, 128, 128)),
         "ComplexAbs": lambda: tf.abs(complex_numbers(1000, 257)),
         "Mul complex": lambda: complex_numbers(1000, 257) * complex_numbers(1000, 257),
         "AudioSpectrogram": lambda: raw.AudioSpectrogram(input=real(160000, 1), window_size=480, stride=160),
