@@ -17,6 +17,7 @@ std::vector<Suggestion::Option> OptionsOfStep(const workflows::Scenario& scenari
     if (!value.empty()) options.push_back({name, value});
   };
   for (const auto& [name, path] : step.input_files) add("inputs", Str(name, "=", path));
+  add("data", step.data);
   for (const auto& [name, shape] : step.shapes)
     add("shapes", Str(name, "=", absl::StrJoin(shape, ",")));
   for (const std::string& fetch : step.fetches) add("fetches", fetch);

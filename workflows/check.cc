@@ -7,6 +7,7 @@
 #include "absl/strings/str_join.h"
 #include "clusters/virtual_cluster.h"
 #include "formats/files.h"
+#include "grappler/request_set.h"
 #include "workflows/load_curve.h"
 #include "workflows/overwrites.h"
 #include "workflows/step_costs.h"
@@ -59,6 +60,9 @@ Status DescribeSetup(const Setup& setup, const GrapplerItem& item, CheckResult& 
   NoteWhatRuns(*cluster, result.assumptions);
   std::vector<std::string> inputs, devices;
   for (const Feed& feed : item.feeds) inputs.push_back(Str(feed.name, feed.value.shape()));
+  // A median over requests is not comparable with one input's time.
+  if (item.requests && item.requests->size() > 1)
+    inputs.push_back(Str("requests[", item.requests->size(), "]"));
   for (const auto& [name, device] : cluster->GetDevices()) devices.push_back(device.model());
   const int threads = setup.scenario().runtime.threads;
   const int64_t cores = threads > 0 ? threads : cluster->GetDevices().begin()->second.num_cores();
@@ -127,18 +131,21 @@ Status RequireComparable(const BaselineOptions& options, const CheckResult& resu
 
 // Gives the low end of the step's time.
 StatusOr<double> TimeUntilWithinBudget(const Setup& setup, const GrapplerItem& item,
-                                       const std::vector<BudgetOutcome>& budgets,
-                                       StepCosts& costs) {
-  Interval micros;
+                                       CheckResult& result) {
+  Measurement measured;
   const auto is_too_slow = [&](const BudgetOutcome& budget) {
-    return budget.metric == Metric::kTime && micros.low > budget.limit;
+    return budget.metric == Metric::kTime && measured.step_micros.low > budget.limit;
   };
   int attempts = setup.is_simulated() ? 1 : kTimingAttempts;
   do {
     GN_ASSIGN_OR_RETURN(const std::shared_ptr<Cluster> cluster, setup.GetCluster());
-    GN_ASSIGN_OR_RETURN(micros, TimeStep(setup, *cluster, item, costs));
-  } while (--attempts > 0 && std::ranges::any_of(budgets, is_too_slow));
-  return micros.low;
+    GN_ASSIGN_OR_RETURN(measured, TimeStep(setup, *cluster, item, result.costs));
+  } while (--attempts > 0 && std::ranges::any_of(result.budgets, is_too_slow));
+  if (measured.requests && measured.requests->use.total > 1) {
+    result.assumptions.push_back(Str("The time is the median over ", measured.requests->use.used,
+                                     " of the requests, and the flops are the largest one's."));
+  }
+  return measured.step_micros.low;
 }
 
 void Judge(const std::optional<StepCosts>& baseline, double least_micros, CheckResult& result) {
@@ -187,8 +194,7 @@ StatusOr<CheckResult> Check(const CheckRequest& request) {
       GN_RETURN_IF_ERROR(RequireKnownWork(setup, request.scenario.model, uncounted, metric));
     }
   }
-  GN_ASSIGN_OR_RETURN(const double least_micros,
-                      TimeUntilWithinBudget(setup, item, result.budgets, result.costs));
+  GN_ASSIGN_OR_RETURN(const double least_micros, TimeUntilWithinBudget(setup, item, result));
   Judge(baseline, least_micros, result);
   GN_RETURN_IF_ERROR(RequireComparable(options, result, /*may_fail=*/!result.passed()));
   if (has_load) GN_RETURN_IF_ERROR(CheckLoads(request, setup, item, kTimingAttempts, result));

@@ -296,6 +296,8 @@ class Investigation {
 
   // Many models take one batch size only, and that is no omission.
   void TryLargerBatch() {
+    // With a batch, generated inputs would take the warm-up requests' place.
+    if (item_.requests && scenario_.step.data.empty()) return;
     // Of warm-up, timed and traced steps.
     constexpr double kFewestSteps = 16;
     const double step_seconds = report_.is_simulated ? 0 : report_.step_micros.estimate / 1e6;

@@ -6,6 +6,8 @@
 #include "formats/checkpoint.h"
 #include "formats/files.h"
 #include "formats/model_files.h"
+#include "formats/npz.h"
+#include "workflows/setup.h"
 
 namespace grapnel::workflows {
 namespace {
@@ -35,6 +37,8 @@ InputFiles::InputFiles(const Scenario& scenario) {
   Add(cluster.simulator.costs);
   Add(cluster.simulator.trips_from);
   for (const InputFile& input : scenario.step.input_files) Add({input.path});
+  const std::string& data = scenario.step.data;
+  if (data != kNoData) Add(ListNpzFiles(data).value_or(std::vector{data}));
   AddModel(scenario.model);
 }
 

@@ -114,6 +114,12 @@ TEST(Requests, AFailedRunWritesNothing) {
   EXPECT_EQ(Must(ListFolder(out)), Strings());
 }
 
+TEST(Requests, AreNotOverwritten) {
+  const Scenario scenario = Negation("", {Log("float32[1]{1}")});
+  EXPECT_TRUE(FailsWith(workflows::Measure({scenario, {.trace = scenario.step.data}}).status(),
+                        StatusCode::kInvalidArgument, "would replace the input"));
+}
+
 TEST(Requests, AbNamesTheWorst) {
   Strings logs(40, Log("float32[1,2]{1, 2}"));
   logs[9] = Log("float32[2,2]{1, 2, 3, -1}");

@@ -33,9 +33,9 @@ Status RequireKnownWork(const Setup& setup, const ModelSource& model, const std:
   return OkStatus();
 }
 
-StatusOr<Interval> TimeStep(const Setup& setup, Cluster& cluster, const GrapplerItem& item,
-                            StepCosts& costs) {
-  GN_ASSIGN_OR_RETURN(const Measurement measurement, setup.MeasureStep(cluster, item));
+StatusOr<Measurement> TimeStep(const Setup& setup, Cluster& cluster, const GrapplerItem& item,
+                               StepCosts& costs) {
+  GN_ASSIGN_OR_RETURN(Measurement measurement, setup.MeasureStep(cluster, item));
   costs.micros = costs.bytes = {};
   for (const NodeCost& node : measurement.nodes) {
     costs.micros.Add(node.name, node.micros);
@@ -43,7 +43,7 @@ StatusOr<Interval> TimeStep(const Setup& setup, Cluster& cluster, const Grappler
   }
   costs.micros.total = measurement.step_micros.estimate;
   costs.bytes.total = static_cast<double>(measurement.peak_memory_bytes);
-  return measurement.step_micros;
+  return measurement;
 }
 
 Culprits FindCulprits(Metric metric, const StepCosts* before, const StepCosts& now) {

@@ -18,9 +18,9 @@ StatusOr<std::string> CountWork(const Setup& setup, const GrapplerItem& item, St
 Status RequireKnownWork(const Setup& setup, const ModelSource& model, const std::string& uncounted,
                         Metric metric);
 
-// Sets the time and memory. Gives the step's time with its interval.
-StatusOr<Interval> TimeStep(const Setup& setup, Cluster& cluster, const GrapplerItem& item,
-                            StepCosts& costs);
+// Sets the time and memory, and gives what they are from.
+StatusOr<Measurement> TimeStep(const Setup& setup, Cluster& cluster, const GrapplerItem& item,
+                               StepCosts& costs);
 
 // The nodes that grew most or, where none did or `before` is null, the costliest.
 Culprits FindCulprits(Metric metric, const StepCosts* before, const StepCosts& now);
