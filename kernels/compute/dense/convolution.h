@@ -1,4 +1,4 @@
-// Float32 convolutions and pooling, on images with their channels last.
+// Float32 convolutions, on images with their channels last.
 #pragma once
 
 #include "kernels/compute/dense/gemm.h"
@@ -35,12 +35,5 @@ Status ConvolveDepthwise(const Convolution& convolution, const StepEnvironment& 
 // `output`. `input_row(y)` gives row y of the input image; the epilogue's residual is for this row.
 void ConvolveDepthwiseRow(const Convolution& convolution, int64_t y,
                           absl::FunctionRef<const float*(int64_t)> input_row, float* output);
-
-// Only kMaxWithZeros counts the padding, as zeros.
-enum class Pooling { kMax, kMaxWithZeros, kAverage };
-
-// Over space only.
-Status PoolFloats(Pooling pooling, const WindowGeometry& geometry, const float* input,
-                  float* output, const StepEnvironment& step);
 
 }  // namespace grapnel

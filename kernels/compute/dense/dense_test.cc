@@ -4,8 +4,11 @@
 #include <cmath>
 #include <random>
 
+#include "base/convert.h"
 #include "kernels/compute/dense/convolution_algebra.h"
+#include "kernels/compute/dense/convolution_gradients.h"
 #include "kernels/compute/dense/microkernels.h"
+#include "kernels/compute/dense/pooling.h"
 #include "kernels/compute/dense/winograd.h"
 #include "kernels/compute/dense/winograd_safety.h"
 #include "kernels/compute/simd/float_loops.h"
@@ -210,6 +213,22 @@ TEST_F(DenseTest, DirectConvolutions) {
   }
 }
 
+TEST_F(DenseTest, GroupedConvolutionsOfManyPixels) {
+  for (const int64_t window : {1, 2}) {
+    WindowGeometry geometry = RandomGeometry(window, 1, 1, 9);
+    for (WindowAxis* axis : {&geometry.axes[1], &geometry.axes[2]}) {
+      axis->input += 36;
+      Must(axis->Resolve(Padding::kExplicit));
+    }
+    geometry.groups = 3;
+    geometry.in_channels = 6;
+    geometry.out_channels = 15;
+    CheckConvolution(geometry, [&](const Convolution& convolution) {
+      Must(ConvolveDirectly(convolution, {}, step_));
+    });
+  }
+}
+
 TEST_F(DenseTest, DepthwiseConvolutions) {
   for (int i = 0; i < 56; ++i) {
     WindowGeometry geometry = RandomGeometry(1 + i % 7, 1 + i / 7 % 2, i < 42 ? 1 : 2, 4);
@@ -306,6 +325,66 @@ TEST_F(DenseTest, GradientsAreAdjointToTheConvolution) {
       Must(SolveConvolution(geometry, wanted, operands, step_));
       EXPECT_NEAR(Dot(original, operands[wanted]), expected, 1e-2) << i;
     }
+  }
+}
+
+TEST_F(DenseTest, GradientsMatchThoseInDoublePrecision) {
+  for (int i = 0; i < 90; ++i) {
+    const bool is_depthwise = i % 3 == 0, has_many_pixels = i % 5 == 0;
+    WindowGeometry geometry = RandomGeometry(Int(1, 4), Int(1, 3), Int(1, 2), 9);
+    for (WindowAxis* axis : {&geometry.axes[1], &geometry.axes[2]}) {
+      if (has_many_pixels) axis->input += 24;
+      if (i % 7 == 0) axis->pad_before += Int(0, 5);
+      Must(axis->Resolve(Padding::kExplicit));
+    }
+    const auto channels = [&] { return has_many_pixels || Int(0, 7) ? Int(1, 21) : Int(90, 290); };
+    geometry.groups = is_depthwise ? Int(2, 90) : Int(1, 2);
+    geometry.in_channels = geometry.groups * (is_depthwise ? 1 : channels());
+    geometry.out_channels = geometry.groups * (is_depthwise ? Int(1, 2) : channels());
+    SCOPED_TRACE(Str(i, ": ", geometry.InputShape(), " to ", geometry.OutputShape()));
+    const ConvOperands given = {Floats(geometry.InputShape()), RandomFilter(geometry),
+                                Floats(geometry.OutputShape())};
+    for (const ConvOperand wanted : {ConvOperand::kInput, ConvOperand::kFilter}) {
+      const auto wide = [](const Tensor& x) { return Must(Convert(x, DType::kDouble)); };
+      ConvOperands exact = {wide(given.input), wide(given.filter), wide(given.output)};
+      Must(SolveConvolution(geometry, wanted, exact, step_));
+      ExpectEverywhere(Must(Convert(exact[wanted], DType::kFloat)), [&](float* result) {
+        const float* gradient = given.output.data<float>();
+        Must(wanted == ConvOperand::kInput
+                 ? InputGradient(geometry, given.filter.data<float>(), gradient, result, step_)
+                 : FilterGradient(geometry, given.input.data<float>(), gradient, result, step_));
+      });
+    }
+  }
+}
+
+TEST_F(DenseTest, PoolingGradients) {
+  for (int i = 0; i < 24; ++i) {
+    const Pooling pooling = i % 2 ? Pooling::kMax : Pooling::kAverage;
+    WindowGeometry geometry = RandomGeometry(Int(1, 4), Int(1, 3), 1, 9);
+    const int64_t channels = geometry.in_channels = geometry.out_channels = Int(1, 90);
+    Tensor input = Floats(geometry.InputShape());
+    float* x = input.mutable_data<float>();
+    for (int64_t j = 0; j < input.size(); ++j) x[j] = std::round(3 * x[j]);  // Makes ties.
+    const Tensor gradient = Floats(geometry.OutputShape());
+    std::vector<std::vector<int64_t>> windows(gradient.size());
+    SlideWindows(geometry, [&](int64_t out, int64_t in, int64_t) {
+      for (int64_t c = 0; c < channels; ++c)
+        windows[out * channels + c].push_back(in * channels + c);
+    });
+    Tensor expected = Must(Tensor::Zeros(DType::kFloat, input.shape()));
+    for (int64_t j = 0; j < gradient.size(); ++j) {
+      std::vector<int64_t>& window = windows[j];
+      if (pooling == Pooling::kMax) {
+        window = {std::ranges::max(window, {}, [&](int64_t at) { return x[at]; })};
+      }
+      for (const int64_t at : window) {
+        expected.mutable_data<float>()[at] += gradient.data<float>()[j] / window.size();
+      }
+    }
+    ExpectEverywhere(expected, [&](float* result) {
+      Must(PoolGradient(pooling, geometry, x, gradient.data<float>(), result, step_));
+    });
   }
 }
 

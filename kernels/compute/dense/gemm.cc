@@ -15,7 +15,7 @@ constexpr int64_t kSliceElements = 96 << 10;
 // Whole tiles of every height that is the tallest for some panel.
 constexpr int64_t kRowUnit = 12;
 // Smaller limits where an operand is first copied to the stack.
-constexpr int64_t kMaxCopiedRows = 96;
+constexpr int64_t kMaxCopiedRows = 144;
 constexpr int64_t kMaxCopiedDepth = 256;
 // Where so few rows use each element of `b`, packing it costs more than it saves. It is then read
 // in shallow slices, so that the processor's prefetcher can follow all their rows.
@@ -26,6 +26,8 @@ constexpr int64_t kCachedElements = 48 << 10;
 constexpr int64_t kLowBlockRows = 48;
 // With this many rows, a thread has time to fetch all of `b` for itself.
 constexpr int64_t kRowsToHideFetch = 90;
+// With fewer, the prefetches for an unpacked `b` come in bursts that take as long as the misses.
+constexpr int64_t kRowsToPrefetch = 48;
 constexpr int64_t kMinDotLength = 32;
 // In multiply-adds: the least that is worth a thread, and the most between two polls.
 constexpr double kMinTaskWork = 64 << 10;
@@ -37,10 +39,14 @@ const Microkernels& MicrokernelsOf(const Gemm& p) {
   return p.packed_b ? p.packed_b->microkernels() : ActiveMicrokernels();
 }
 
-bool CopiesA(const Gemm& p) { return !p.patches && p.a.column_stride != 1 && p.k > 1; }
+bool CopiesA(const Gemm& p) {
+  return p.patches ? p.patches->transposed : p.a.column_stride != 1 && p.k > 1;
+}
+
+bool GathersB(const Gemm& p) { return p.patches && !p.patches->b_offsets.empty(); }
 
 bool ReadsBInPlace(const Gemm& p) {
-  return !p.packed_b && p.b.column_stride == 1 && p.m <= kMaxRowsInPlace;
+  return !p.packed_b && p.b.column_stride == 1 && p.m <= kMaxRowsInPlace && !GathersB(p);
 }
 
 // A GEMM of few rows is bound by reading `b`.
@@ -52,22 +58,24 @@ bool IsDotProducts(const Gemm& p) {
          std::min(p.m, p.n) <= 3 && p.k >= kMinDotLength;
 }
 
-void FindRows(const Gemm& p, IndexRange rows, const float** starts) {
-  if (!p.patches) {
-    for (int64_t i = 0; i < rows.size(); ++i) starts[i] = From(p.a, rows.begin + i, 0).data;
-    return;
-  }
-  const auto& [sizes, strides, run_offsets] = *p.patches;
-  for (int64_t row = rows.begin; row < rows.end;) {
+void FindPatches(const Gemm& p, IndexRange patches, const float** starts) {
+  const auto &sizes = p.patches->grid_sizes, &strides = p.patches->grid_strides;
+  const int64_t end = p.first_patch + patches.end;
+  for (int64_t row = p.first_patch + patches.begin; row < end;) {
     const float* start = p.a.data;
     int64_t rest = row;
     for (int axis = sizes.size() - 1; axis >= 0; rest /= sizes[axis--]) {
       start += rest % sizes[axis] * strides[axis];
     }
-    const int64_t line = std::min(rows.end - row, sizes.back() - row % sizes.back());
+    const int64_t line = std::min(end - row, sizes.back() - row % sizes.back());
     for (int64_t i = 0; i < line; ++i) *starts++ = start + i * strides.back();
     row += line;
   }
+}
+
+void FindRows(const Gemm& p, IndexRange rows, const float** starts) {
+  if (p.patches) return FindPatches(p, rows, starts);
+  for (int64_t i = 0; i < rows.size(); ++i) starts[i] = From(p.a, rows.begin + i, 0).data;
 }
 
 float Finish(const Epilogue& epilogue, int64_t column, int64_t offset, float sum) {
@@ -113,13 +121,14 @@ class Block {
   // A slice is a part of a long run, or several short runs.
   void Compute() {
     static constexpr int64_t kWholeRow = 0;
-    const int64_t* offsets = p_.patches ? p_.patches->run_offsets.data() : &kWholeRow;
-    const int64_t runs = p_.patches ? p_.patches->run_offsets.size() : 1, length = p_.k / runs;
+    const bool has_runs = p_.patches && !p_.patches->transposed;
+    const int64_t* offsets = has_runs ? p_.patches->run_offsets.data() : &kWholeRow;
+    const int64_t runs = has_runs ? p_.patches->run_offsets.size() : 1, length = p_.k / runs;
     const int64_t limit = DepthLimit();
     const int64_t groups =
         CeilDiv(runs, std::max<int64_t>(1, limit / std::max<int64_t>(1, length)));
     const int64_t parts = std::max<int64_t>(1, CeilDiv(length, limit));
-    FindRows(p_, rows_, row_starts_);
+    if (!CopiesA(p_)) FindRows(p_, rows_, row_starts_);
     for (int64_t i = 0; i < groups; ++i) {
       const IndexRange group = PartOf(runs, groups, i);
       for (int64_t j = 0; j < parts; ++j) {
@@ -154,9 +163,34 @@ class Block {
     return p_.packed_b->data() + column * p_.k + row * StrideAt(column);
   }
 
+  MatrixView UnpackedAt(int64_t row, int64_t column) const {
+    if (!GathersB(p_)) return From(p_.b, row, column);
+    const int64_t length = p_.k / std::ssize(p_.patches->b_offsets);
+    MatrixView b = From(p_.b, row % length, column);
+    b.data += p_.patches->b_offsets[row / length];
+    return b;
+  }
+
+  void CopyTransposedPatches(IndexRange slice) {
+    const float* patches[kMaxCopiedDepth];
+    FindPatches(p_, slice, patches);
+    const std::vector<int64_t>& offsets = p_.patches->run_offsets;
+    const int64_t length = p_.m / std::ssize(offsets);
+    for (int64_t row = rows_.begin, count = 0; row < rows_.end; row += count) {
+      count = std::min(rows_.end - row, length - row % length);
+      microkernels_.transpose_rows(patches, offsets[row / length] + row % length, slice.size(),
+                                   count, copied_rows_ + (row - rows_.begin) * kCopiedStride,
+                                   kCopiedStride);
+    }
+  }
+
   void CopyRows(IndexRange slice) {
-    CopyToRowMajor(From(p_.a, rows_.begin, slice.begin), rows_.size(), slice.size(), copied_rows_,
-                   kCopiedStride);
+    if (p_.patches) {
+      CopyTransposedPatches(slice);
+    } else {
+      CopyToRowMajor(microkernels_, From(p_.a, rows_.begin, slice.begin), rows_.size(),
+                     slice.size(), copied_rows_, kCopiedStride);
+    }
     for (int64_t i = 0; i < rows_.size(); ++i) row_starts_[i] = copied_rows_ + i * kCopiedStride;
     call_.run_start = 0;
   }
@@ -182,7 +216,7 @@ class Block {
     if (p_.packed_b) {
       call_.panel = PackedAt(slice.begin, column);
     } else {
-      FindUnpackedPanel(From(p_.b, slice.begin, column), slice.size());
+      FindUnpackedPanel(slice, column);
     }
     call_.upcoming = call_.panel;
     call_.upcoming_bytes = 0;
@@ -190,13 +224,56 @@ class Block {
     if (p_.packed_b && rows_.size() > kMaxTileRows && !p_.backwards) FindUpcoming(slice, column);
   }
 
-  void FindUnpackedPanel(MatrixView b, int64_t depth) {
+  // What the panel after this one will be packed from, at least in part.
+  StridedRows UpcomingB(IndexRange slice, int64_t column) const {
+    int64_t row = slice.begin;
+    column += call_.columns;
+    if (column == columns_.end) {
+      if (slice.end == p_.k) return {};
+      row = slice.end;
+      column = columns_.begin;
+    }
+    const MatrixView b = UnpackedAt(row, column);
+    const int64_t depth = std::min(GathersB(p_) ? call_.run_length : slice.size(), p_.k - row);
+    if (b.column_stride == 1) return {b.data, depth, WidthAt(column), b.row_stride};
+    return {b.data, WidthAt(column), depth, b.column_stride};
+  }
+
+  // This panel's share of what the next slice of a transposed `a` will be copied from. Windows are
+  // taken to lie evenly apart, and to have one run.
+  StridedRows UpcomingA(IndexRange slice, int64_t column) const {
+    const IndexRange share =
+        PartOf(std::min(slice.size(), p_.k - slice.end), CeilDiv(columns_.size(), panel_width_),
+               (column - columns_.begin) / panel_width_);
+    if (share.size() == 0) return {};
+    const int64_t first = slice.end + share.begin;
+    if (!p_.patches) {
+      return {From(p_.a, rows_.begin, first).data, share.size(), rows_.size(), p_.a.column_stride};
+    }
+    const float* patch;
+    FindPatches(p_, {first, first + 1}, &patch);
+    const int64_t length = p_.m / std::ssize(p_.patches->run_offsets), done = rows_.begin % length;
+    const int64_t stride = p_.patches->grid_strides.back();
+    return {patch + p_.patches->run_offsets[rows_.begin / length] + done, share.size(),
+            std::min({rows_.size(), length - done, stride}), stride};
+  }
+
+  void FindUnpackedPanel(IndexRange slice, int64_t column) {
     if (ReadsBInPlace(p_) && call_.columns == call_.panel_stride) {
-      call_.panel = b.data;
-      call_.panel_stride = b.row_stride;
-    } else {
-      PackPanel(microkernels_, b, depth, call_.columns, copied_panel_);
-      call_.panel = copied_panel_;
+      call_.panel = From(p_.b, slice.begin, column).data;
+      call_.panel_stride = p_.b.row_stride;
+      return;
+    }
+    const int64_t depth = GathersB(p_) ? call_.run_length : slice.size();
+    for (int64_t done = 0; done < slice.size(); done += depth) {
+      PackPanel(microkernels_, UnpackedAt(slice.begin + done, column), depth, call_.columns,
+                copied_panel_ + done * call_.panel_stride);
+    }
+    call_.panel = copied_panel_;
+    if (p_.backwards) return;
+    if (CopiesA(p_)) call_.upcoming_a = UpcomingA(slice, column);
+    if (CopiesA(p_) || (p_.k * p_.n > kCachedElements && rows_.size() >= kRowsToPrefetch)) {
+      call_.upcoming_b = UpcomingB(slice, column);
     }
   }
 

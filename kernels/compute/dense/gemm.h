@@ -47,6 +47,10 @@ struct PatchLayout {
   std::array<int64_t, 4> grid_sizes;
   std::array<int64_t, 4> grid_strides;
   std::vector<int64_t> run_offsets;
+  // Unless it is empty, where in an unpacked `b` the rows that belong to each run start.
+  std::vector<int64_t> b_offsets;
+  // Whether the windows are the matrix's columns instead.
+  bool transposed = false;
 };
 
 // c = epilogue(a × b), where a is m×k and b is k×n. The residual may be c itself, which
@@ -60,6 +64,7 @@ struct Gemm {
   Epilogue epilogue;
   const PackedMatrix* packed_b = nullptr;  // Replaces `b`.
   const PatchLayout* patches = nullptr;    // Replaces the strides of `a`.
+  int64_t first_patch = 0;                 // The position in their grid at which `a` starts.
   // Takes the columns from right to left, with the same result. Where `b` is a little too large for
   // the cache, alternating lets each GEMM begin with what the one before left there.
   bool backwards = false;
@@ -71,7 +76,7 @@ void Multiply(const Gemm& gemm);
 // Split over the pool where that pays. Fails only when cancelled.
 Status Multiply(const Gemm& gemm, ThreadPool& pool, const Cancellation& cancellation);
 
-// `count` independent GEMMs of one size, `gemm_at(i)`, split likewise.
+// `count` independent GEMMs with results of one size, `gemm_at(i)`, split likewise.
 Status MultiplyEach(int64_t count, absl::FunctionRef<Gemm(int64_t)> gemm_at, ThreadPool& pool,
                     const Cancellation& cancellation);
 

@@ -138,6 +138,23 @@ TileFunction FindTile(int64_t rows, int64_t vectors) {
   return MultiplyTile<kRows, kVectors>;
 }
 
+// Fetches rows into the second-level cache, in so many equal shares.
+struct RowPrefetcher {
+  RowPrefetcher(const StridedRows& all, uint32_t shares)
+      : rows(all), share(all.count > 0 ? (uint32_t(all.count) + shares - 1) / shares : 0) {}
+
+  [[gnu::always_inline]] void FetchShare() {
+    for (int64_t i = Smaller(share, rows.count); i > 0;
+         --i, --rows.count, rows.data += rows.stride) {
+      for (int64_t j = 0; j < rows.length; j += kLineFloats)
+        __builtin_prefetch(rows.data + j, 0, 2);
+    }
+  }
+
+  StridedRows rows;
+  int64_t share;
+};
+
 void MultiplyPanel(const PanelGemm& p) {
   const int vectors = (p.columns + kLanes - 1) / kLanes;
   const uint32_t rows = p.row_count, tallest = TallestTile(vectors);
@@ -149,14 +166,76 @@ void MultiplyPanel(const PanelGemm& p) {
   // Tiles differ in height by one at most, since a low one wastes most of the processor.
   const uint32_t height = rows / tiles, tall_rows = rows % tiles * (height + 1);
   const TileFunction tall = FindTile(height + 1, vectors), low = FindTile(height, vectors);
-  for (uint32_t row = 0; row < tall_rows; row += height + 1) tall(p, row, prefetcher);
-  for (uint32_t row = tall_rows; row < rows; row += height) low(p, row, prefetcher);
+  RowPrefetcher a(p.upcoming_a, tiles), b(p.upcoming_b, tiles);
+  for (uint32_t row = 0; row < rows; row += row < tall_rows ? height + 1 : height) {
+    a.FetchShare();
+    b.FetchShare();
+    (row < tall_rows ? tall : low)(p, row, prefetcher);
+  }
 }
 
 void PackRows(const float* from, int64_t from_stride, int64_t rows, int64_t columns, float* to) {
+  if (columns == kTileVectors * kLanes) {
+    for (int64_t row = 0; row < rows; ++row, from += from_stride) {
+      GN_UNROLL for (int v = 0; v < kTileVectors; ++v, to += kLanes)
+          Store(to, Load(from + v * kLanes));
+    }
+    return;
+  }
   for (int64_t row = 0; row < rows; ++row, from += from_stride) {
     for (int64_t column = 0; column < columns; column += kLanes, to += kLanes) {
       Store(to, LoadUpTo(from + column, Smaller(kLanes, columns - column)));
+    }
+  }
+}
+
+// Of each two neighbouring groups of kGroup lanes, takes the first (or second) from both vectors.
+template <int kGroup, bool kSecond, int... kLane>
+[[gnu::always_inline]] inline Floats PairGroups(Floats a, Floats b) {
+  if constexpr (sizeof...(kLane) < kLanes) {
+    return PairGroups<kGroup, kSecond, kLane..., sizeof...(kLane)>(a, b);
+  } else {
+    return __builtin_shufflevector(
+        a, b, ((kLane & ~kGroup) + (kSecond ? kGroup : 0) + (kLane & kGroup ? kLanes : 0))...);
+  }
+}
+
+// Swaps the blocks off the diagonal, from the largest to single elements.
+template <int kGroup = kLanes / 2>
+[[gnu::always_inline]] inline void Transpose(Floats (&square)[kLanes]) {
+  GN_UNROLL for (int i = 0; i < kLanes; ++i) {
+    if (i & kGroup) continue;
+    const Floats upper = square[i], lower = square[i | kGroup];
+    square[i] = PairGroups<kGroup, false>(upper, lower);
+    square[i | kGroup] = PairGroups<kGroup, true>(upper, lower);
+  }
+  if constexpr (kGroup > 1) Transpose<kGroup / 2>(square);
+}
+
+[[gnu::always_inline]] inline void TransposeTile(const float* const* rows, int64_t offset,
+                                                 int64_t count, int64_t length, float* to,
+                                                 int64_t to_stride) {
+  Floats square[kLanes];
+  GN_UNROLL for (int j = 0; j < kLanes; ++j) {
+    square[j] = j < count ? LoadUpTo(rows[j] + offset, length) : Floats{};
+  }
+  Transpose(square);
+  GN_UNROLL for (int i = 0; i < kLanes; ++i, to += to_stride) {
+    if (i < length) Store(to, square[i]);
+  }
+}
+
+void TransposeRows(const float* const* rows, int64_t offset, int64_t count, int64_t length,
+                   float* to, int64_t to_stride) {
+  for (int64_t j = 0; j < count; j += kLanes) {
+    for (int64_t i = 0; i < length; i += kLanes) {
+      float* tile = to + i * to_stride + j;
+      if (j + kLanes <= count && i + kLanes <= length) {
+        TransposeTile(rows + j, offset + i, kLanes, kLanes, tile, to_stride);
+      } else {
+        TransposeTile(rows + j, offset + i, count - j, Smaller(kLanes, length - i), tile,
+                      to_stride);
+      }
     }
   }
 }

@@ -12,6 +12,12 @@ namespace grapnel {
 inline constexpr int kMaxTileRows = 6;
 inline constexpr int kMaxPanelWidth = 64;
 
+// `count` rows of `length` elements, which start `stride` elements apart.
+struct StridedRows {
+  const float* data = nullptr;
+  int64_t count = 0, length = 0, stride = 0;
+};
+
 // Some rows of a left-hand matrix times one panel of a right-hand matrix.
 struct PanelGemm {
   // Row i consists of `run_length` elements at each rows[i] + run_start + run_offsets[j].
@@ -29,6 +35,7 @@ struct PanelGemm {
   // What the next call will read, to be fetched into the cache meanwhile.
   const float* upcoming;
   int64_t upcoming_bytes;
+  StridedRows upcoming_a, upcoming_b;  // The same, of what has yet to be copied.
 };
 
 // One output row of a depthwise convolution that has one filter for each channel.
@@ -49,6 +56,24 @@ struct PoolWindow {
   const int64_t* offsets;
   int64_t pixels, channels;
   float start;  // What the reduction starts from.
+  float* output;
+};
+
+// Adds the `gradient` for one pooled pixel to the pixels at `input_gradient + offsets[i]`.
+struct PoolGradientWindow {
+  const float* input;  // Laid out as its gradient. An average needs none.
+  const int64_t* offsets;
+  int64_t pixels, channels;
+  const float* gradient;
+  float* input_gradient;
+};
+
+// For each channel, the sum over i of the pixels at `x + x_offsets[i]` times `y + y_offsets[i]`.
+struct PixelProducts {
+  const float *x, *y;
+  const int64_t *x_offsets, *y_offsets;
+  int64_t count, channels;
+  const float* start;  // What the sums start from, or null. It may be `output`.
   float* output;
 };
 
@@ -75,10 +100,17 @@ struct Microkernels {
   // Copies rows to a stride of whole vectors, which it fills up with zeros.
   void (*pack_rows)(const float* from, int64_t from_stride, int64_t rows, int64_t columns,
                     float* to);
+  // to[i * to_stride + j] = rows[j][offset + i] for `count` rows of `length` elements. Fills each
+  // row of `to` up to whole vectors with zeros.
+  void (*transpose_rows)(const float* const* rows, int64_t offset, int64_t count, int64_t length,
+                         float* to, int64_t to_stride);
   float (*dot)(const float* x, const float* y, int64_t count);
   void (*depthwise_row)(const DepthwiseRow& row);
   void (*max_pool)(const PoolWindow& window);
   void (*average_pool)(const PoolWindow& window);
+  void (*max_pool_gradient)(const PoolGradientWindow& window);
+  void (*average_pool_gradient)(const PoolGradientWindow& window);
+  void (*sum_pixel_products)(const PixelProducts& products);
   // For each pixel, which has at least a vector of channels, the largest |value · weight|.
   void (*weighted_peaks)(const float* input, int64_t pixels, int64_t channels, const float* weights,
                          float* peaks);

@@ -78,6 +78,7 @@ inline void FinishVector(const Epilogue& epilogue, int64_t column, float* output
 }  // namespace grapnel
 
 #include "kernels/compute/dense/gemm_loops.inc"
+#include "kernels/compute/dense/gradient_loops.inc"
 #include "kernels/compute/dense/window_loops.inc"
 #include "kernels/compute/dense/winograd_loops.inc"
 
@@ -90,10 +91,14 @@ constexpr Microkernels kMicrokernels = {
     .panel_width = kTileVectors * kLanes,
     .multiply_panel = MultiplyPanel,
     .pack_rows = PackRows,
+    .transpose_rows = TransposeRows,
     .dot = Dot,
     .depthwise_row = ConvolveDepthwiseRow,
     .max_pool = Pool<true>,
     .average_pool = Pool<false>,
+    .max_pool_gradient = MaxPoolGradient,
+    .average_pool_gradient = AveragePoolGradient,
+    .sum_pixel_products = SumPixelProducts,
     .weighted_peaks = WeightedPeaks,
     .winograd2 = {TransformInput<2>, TransformOutput<2>},
     .winograd4 = {TransformInput<4>, TransformOutput<4>},

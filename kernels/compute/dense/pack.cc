@@ -1,19 +1,8 @@
 #include "kernels/compute/dense/pack.h"
 
-#include <cstring>
-
-#include "kernels/compute/copy/transpose_square.h"
 #include "kernels/compute/dense/partition.h"
 
 namespace grapnel {
-namespace {
-
-void Transpose4x4(const float* from, int64_t from_stride, float* to, int64_t to_stride) {
-  TransposeSquare(reinterpret_cast<const char*>(from), from_stride * sizeof(float),
-                  reinterpret_cast<char*>(to), to_stride * sizeof(float));
-}
-
-}  // namespace
 
 int64_t PanelWidth(const Microkernels& microkernels, int64_t columns) {
   constexpr int64_t kFewPanels = 8;
@@ -24,19 +13,20 @@ int64_t PanelWidth(const Microkernels& microkernels, int64_t columns) {
   return ends_thin(widest) && !ends_thin(widest - lanes) ? widest - lanes : widest;
 }
 
-void CopyToRowMajor(MatrixView from, int64_t rows, int64_t columns, float* to, int64_t to_stride) {
-  const int64_t block_rows = from.row_stride == 1 ? rows / 4 * 4 : 0;
-  const int64_t block_columns = columns / 4 * 4;
-  for (int64_t column = 0; column < block_columns; column += 4) {
-    for (int64_t row = 0; row < block_rows; row += 4) {
-      Transpose4x4(From(from, row, column).data, from.column_stride, to + row * to_stride + column,
-                   to_stride);
+void CopyToRowMajor(const Microkernels& microkernels, MatrixView from, int64_t rows,
+                    int64_t columns, float* to, int64_t to_stride) {
+  if (from.row_stride == 1) {
+    const float* starts[kMaxPanelWidth];
+    for (int64_t first = 0; first < columns; first += kMaxPanelWidth) {
+      const int64_t count = std::min<int64_t>(kMaxPanelWidth, columns - first);
+      for (int64_t i = 0; i < count; ++i) starts[i] = From(from, 0, first + i).data;
+      microkernels.transpose_rows(starts, 0, count, rows, to + first, to_stride);
     }
+    return;
   }
-  for (int64_t row = 0; row < rows; ++row) {
-    for (int64_t column = row < block_rows ? block_columns : 0; column < columns; ++column) {
-      to[row * to_stride + column] = *From(from, row, column).data;
-    }
+  for (int64_t row = 0; row < rows; ++row, to += to_stride) {
+    for (int64_t column = 0; column < columns; ++column) to[column] = *From(from, row, column).data;
+    std::fill(to + columns, to + RoundUp(columns, microkernels.lanes), 0.0F);
   }
 }
 
@@ -45,9 +35,7 @@ void PackPanel(const Microkernels& microkernels, MatrixView from, int64_t rows, 
   if (from.column_stride == 1) {
     return microkernels.pack_rows(from.data, from.row_stride, rows, columns, panel);
   }
-  const int64_t stride = RoundUp(columns, microkernels.lanes);
-  if (stride != columns) std::fill_n(panel, rows * stride, 0);
-  CopyToRowMajor(from, rows, columns, panel, stride);
+  CopyToRowMajor(microkernels, from, rows, columns, panel, RoundUp(columns, microkernels.lanes));
 }
 
 StatusOr<PackedMatrix> PackedMatrix::Pack(MatrixView matrix, int64_t rows, int64_t columns,

@@ -18,7 +18,9 @@ inline MatrixView From(MatrixView matrix, int64_t row, int64_t column) {
 // For a matrix of so many columns.
 int64_t PanelWidth(const Microkernels& microkernels, int64_t columns);
 
-void CopyToRowMajor(MatrixView from, int64_t rows, int64_t columns, float* to, int64_t to_stride);
+// `to_stride` leaves room for whole vectors, which it fills up with zeros.
+void CopyToRowMajor(const Microkernels& microkernels, MatrixView from, int64_t rows,
+                    int64_t columns, float* to, int64_t to_stride);
 
 void PackPanel(const Microkernels& microkernels, MatrixView from, int64_t rows, int64_t columns,
                float* panel);

@@ -1,4 +1,4 @@
-// Pooling and its gradients. Only float32 pooling itself has fast loops.
+// Pooling and its gradients. Only float32 has fast loops.
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -6,6 +6,7 @@
 #include "base/dispatch.h"
 #include "kernels/compute/copy/copy.h"
 #include "kernels/compute/dense/convolution.h"
+#include "kernels/compute/dense/pooling.h"
 #include "kernels/compute/dense/taps.h"
 #include "kernels/cpu/bound_kernel.h"
 #include "kernels/cpu/nn/channels_last.h"
@@ -113,6 +114,17 @@ class Windows {
     return layout_.SetOutput(0, std::move(result));
   }
 
+  // Sets output 0 to the float32 gradient for the input, from that for the output.
+  Status OutputFloatGradient(Pooling pooling, int gradient_input) const {
+    GN_ASSIGN_OR_RETURN(const Tensor gradient, layout_.Input(gradient_input));
+    GN_ASSIGN_OR_RETURN(const Tensor input, pooling == Pooling::kMax ? layout_.Input(0) : Tensor());
+    GN_ASSIGN_OR_RETURN(Tensor result, layout_.Allocate(DType::kFloat, input_shape_));
+    GN_RETURN_IF_ERROR(
+        PoolGradient(pooling, geometry_, input.valid() ? input.data<float>() : nullptr,
+                     gradient.data<float>(), result.mutable_data<float>(), context_.step()));
+    return layout_.SetOutput(0, std::move(result));
+  }
+
  private:
   Windows(KernelContext& context, const WindowGeometry& geometry)
       : context_(context),
@@ -195,6 +207,7 @@ StatusOr<Windows> CheckedWindows(KernelContext& context, int spatial_rank,
 
 Status MaxPoolGrad(KernelContext& context) {
   GN_ASSIGN_OR_RETURN(const Windows windows, CheckedWindows(context, /*spatial_rank=*/2));
+  if (context.output_type(0) == DType::kFloat) return windows.OutputFloatGradient(Pooling::kMax, 2);
   GN_ASSIGN_OR_RETURN(const Tensor maxima, windows.FindMaxima());
   return windows.OutputSumsAt(maxima, 2);
 }
@@ -243,9 +256,12 @@ Status MaxPool3DGrad(KernelContext& context) {
 Status AvgPoolGrad(KernelContext& context, int spatial_rank) {
   GN_ASSIGN_OR_RETURN(const Windows windows,
                       CheckedWindows(context, spatial_rank, /*input_by_sizes=*/true));
+  if (context.output_type(0) == DType::kFloat) {
+    return windows.OutputFloatGradient(Pooling::kAverage, 1);
+  }
   GN_ASSIGN_OR_RETURN(const Tensor gradient, windows.layout().Input(1));
   GN_ASSIGN_OR_RETURN(Tensor result, windows.ZerosLikeInput());
-  GN_RETURN_IF_ERROR(Dispatch<float, double>(result.dtype(), [&]<typename T>() {
+  GN_RETURN_IF_ERROR(Dispatch<double>(result.dtype(), [&]<typename T>() {
     return windows.ForEachElement([&](int64_t pooled, int64_t i, int64_t taps) {
       result.mutable_data<T>()[i] += gradient.data<T>()[pooled] / taps;
     });
