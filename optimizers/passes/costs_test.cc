@@ -125,6 +125,17 @@ TEST(Memory, RecomputesOnRequestAndOrdersWhereItPays) {
   }
 }
 
+TEST(Memory, ComputesEachWeightsGradientBeforeGoingOn) {
+  const GrapplerItem plain = TrainingItem();
+  const auto waits = [&](Target target, MemoryMode mode) {
+    return Rewrite(plain, "memory", TestContext(target), mode).count("early_weight_gradient");
+  };
+  // Nothing follows the first layer's.
+  EXPECT_EQ(waits(Target::kNative, MemoryMode::kSchedule), kLayers - 1);
+  EXPECT_EQ(waits(Target::kNative, MemoryMode::kManual), 0);
+  EXPECT_EQ(waits(Target::kPortable, MemoryMode::kSchedule), 0);
+}
+
 TEST(Memory, DoesNotRecomputeWhatWasMeasuredToBeSlow) {
   PassContext context = TestContext();
   for (int i = 1; i <= kLayers; ++i) context.node_micros[Str("h", i)] = 1e4;

@@ -132,6 +132,10 @@ Status ReduceMemory(Scope& scope) {
   if (!gradients.empty()) {
     GN_RETURN_IF_ERROR(apply(Recompute));
     if (chooses) GN_RETURN_IF_ERROR(apply(FreeMemoryFirst));
+    const Target& target = scope.context().target;
+    if (chooses && target.serves_one_step() && !target.has_gpu()) {
+      GN_RETURN_IF_ERROR(apply(ComputeWeightGradientsEarly));
+    }
   }
   const std::optional<GpuFacts> gpu = FindGpu(scope.context());
   const bool must_fit = chooses && gpu && !gradients.empty();

@@ -39,6 +39,9 @@ struct TrainingStep {
 // makes them again just before it needs them.
 Status Recompute(const TrainingStep& step);
 
+// Makes the backward pass wait at each layer for the gradients of that layer's weights.
+Status ComputeWeightGradientsEarly(const TrainingStep& step);
+
 // Keeps values of a GPU on its host until shortly before they are read again: the inputs that nodes
 // name in the attribute `_swap_to_host`, and then forward values of `excess_bytes` in all.
 Status SwapToHost(const TrainingStep& step, double excess_bytes);
