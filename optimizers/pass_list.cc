@@ -14,6 +14,7 @@ using enum Pass::When;
 Status SimplifyArithmetic(PassRun& run) { return run.ApplyRules(ArithmeticRules()); }
 
 Status Remap(PassRun& run) {
+  GN_RETURN_IF_ERROR(run.ForEachGraph(DropIdleWaits));
   GN_RETURN_IF_ERROR(run.ApplyRules(RemapRules()));
   return run.OnMainGraph(RestateInputShapes);
 }

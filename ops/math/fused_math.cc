@@ -23,6 +23,23 @@ Work ProgramWork(const WorkContext& context) {
                        : context.Streaming(WorkKind::kElementwise, elements * ops.size());
 }
 
+Status FusedSumShape(ShapeContext& context) {
+  GN_RETURN_IF_ERROR(BroadcastInputs(context));
+  const PartialShape terms = std::exchange(context.output(0).shape, PartialShape());
+  if (!terms.has_rank()) return OkStatus();
+  GN_ASSIGN_OR_RETURN(const auto sum, FusedSumGeometry::Parse(context.node().attrs, terms.dims()));
+  return context.SetOutput(0, sum.output);
+}
+
+Work FusedSumWork(const WorkContext& context) {
+  double terms = 0;
+  for (const WorkContext::Port& input : context.inputs) terms = std::max(terms, input.elements());
+  const std::vector<std::string>& ops = context.node.attrs["ops"].strings();
+  const auto functions = std::ranges::count_if(ops, IsTranscendental);
+  return functions > 0 ? context.Streaming(WorkKind::kTranscendental, terms * functions)
+                       : context.Streaming(WorkKind::kReduction, terms * (ops.size() + 1));
+}
+
 Status LayerNormShape(ShapeContext& context) {
   const PartialShape& x = context.input(0);
   GN_REQUIRE(x.rank() != 0, "cannot normalize a scalar");
@@ -106,6 +123,19 @@ Attrs ElementProgram::ToAttrs() const {
   return {{"ops", std::move(ops)}, {"operands", std::move(operands)}};
 }
 
+StatusOr<FusedSumGeometry> FusedSumGeometry::Parse(const Attrs& attrs, DimSpan terms) {
+  const int64_t split = attrs["split_axis"].integer(), rank = std::ssize(terms);
+  GN_REQUIRE(split >= 0 && split <= rank, "cannot split ", terms, " at axis ", split);
+  FusedSumGeometry sum = {attrs["sums_rows"].boolean(), NumElements(terms.first(split)),
+                          NumElements(terms.subspan(split))};
+  for (int axis = 0; axis < rank; ++axis) {
+    const bool is_summed = (axis >= split) == sum.sums_rows;
+    if (!is_summed || attrs["keep_dims"].boolean())
+      sum.output.push_back(is_summed ? 1 : terms[axis]);
+  }
+  return sum;
+}
+
 StatusOr<AttentionGeometry::Step> AttentionGeometry::Step::Parse(absl::string_view name) {
   if (name == "Softmax") return Step{kSoftmax};
   if (name == "KeepWhere") return Step{kKeepWhere};
@@ -155,6 +185,10 @@ void RegisterFusedMathOps(OpRegistry& ops) {
   ops.Add({"_FusedElementwise", "(inputs: N*float32) -> (output: float32)",
            "ops: list(string); operands: list(int)", kNative | kIllConditioned, BroadcastInputs,
            ProgramWork});
+  ops.Add({"_FusedSum", "(inputs: N*float32) -> (output: float32)",
+           "ops: list(string); operands: list(int); split_axis: int; sums_rows: bool; "
+           "keep_dims: bool; averages: bool",
+           kNative | kIllConditioned, FusedSumShape, FusedSumWork});
   // Over the last axis. The scale and offset have one element for each of its places.
   ops.Add({"_LayerNorm", "(x: float32, scale: float32, offset: float32) -> (y: float32)",
            "epsilon: float", kNative, LayerNormShape, LayerNormWork});

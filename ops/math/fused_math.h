@@ -25,6 +25,17 @@ struct ElementProgram {
   std::vector<Step> steps;
 };
 
+// `_FusedSum` adds up the result of an ElementProgram, without storing it: over the axes before
+// `split_axis` or, with `sums_rows`, over the others. The result is a matrix cut at that axis.
+struct FusedSumGeometry {
+  // `terms` is the shape of the program's result. Sizes may be unknown.
+  static StatusOr<FusedSumGeometry> Parse(const Attrs& attrs, DimSpan terms);
+
+  bool sums_rows = false;
+  int64_t rows = 0, columns = 0;
+  Dims output;
+};
+
 // `_Attention` computes steps(query × keyᵀ) × value for each index of the batch axes.
 //
 // In canonical order the axes are [batch..., T, H] for the query, [batch..., S, H] for the key,

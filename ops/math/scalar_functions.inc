@@ -29,18 +29,18 @@ GN_SCALAR_FUNCTION(HardSwish, "_HardSwish", kActivationForm, kTranscendental, kF
 GN_SCALAR_FUNCTION(Swish, "_Swish", kActivationForm, kTranscendental, kFusible | kNativeOp)
 
 // Gradients
-GN_SCALAR_FUNCTION(ReluGrad, "ReluGrad", kGradOfFeatures, kElementwise, 0)
-GN_SCALAR_FUNCTION(Relu6Grad, "Relu6Grad", kGradOfFeatures, kElementwise, 0)
-GN_SCALAR_FUNCTION(SoftplusGrad, "SoftplusGrad", kGradOfFeatures, kElementwise, 0)
-GN_SCALAR_FUNCTION(SoftsignGrad, "SoftsignGrad", kGradOfFeatures, kElementwise, 0)
+GN_SCALAR_FUNCTION(ReluGrad, "ReluGrad", kGradOfFeatures, kElementwise, kChainStep)
+GN_SCALAR_FUNCTION(Relu6Grad, "Relu6Grad", kGradOfFeatures, kElementwise, kChainStep)
+GN_SCALAR_FUNCTION(SoftplusGrad, "SoftplusGrad", kGradOfFeatures, kElementwise, kChainStep)
+GN_SCALAR_FUNCTION(SoftsignGrad, "SoftsignGrad", kGradOfFeatures, kElementwise, kChainStep)
 GN_SCALAR_FUNCTION(LeakyReluGrad, "LeakyReluGrad", kLeakyReluGradForm, kElementwise, 0)
-GN_SCALAR_FUNCTION(EluGrad, "EluGrad", kGradOfOutputs, kElementwise, 0)
-GN_SCALAR_FUNCTION(SeluGrad, "SeluGrad", kGradOfOutputs, kElementwise, 0)
+GN_SCALAR_FUNCTION(EluGrad, "EluGrad", kGradOfOutputs, kElementwise, kChainStep)
+GN_SCALAR_FUNCTION(SeluGrad, "SeluGrad", kGradOfOutputs, kElementwise, kChainStep)
 GN_SCALAR_FUNCTION(ReciprocalGrad, "ReciprocalGrad", kGradOfY, kElementwise, 0, .alias = "InvGrad")
-GN_SCALAR_FUNCTION(RsqrtGrad, "RsqrtGrad", kGradOfY, kElementwise, 0)
-GN_SCALAR_FUNCTION(SigmoidGrad, "SigmoidGrad", kGradOfY, kElementwise, 0)
-GN_SCALAR_FUNCTION(SqrtGrad, "SqrtGrad", kGradOfY, kElementwise, 0)
-GN_SCALAR_FUNCTION(TanhGrad, "TanhGrad", kGradOfY, kElementwise, 0)
+GN_SCALAR_FUNCTION(RsqrtGrad, "RsqrtGrad", kGradOfY, kElementwise, kChainStep)
+GN_SCALAR_FUNCTION(SigmoidGrad, "SigmoidGrad", kGradOfY, kElementwise, kChainStep)
+GN_SCALAR_FUNCTION(SqrtGrad, "SqrtGrad", kGradOfY, kElementwise, kChainStep)
+GN_SCALAR_FUNCTION(TanhGrad, "TanhGrad", kGradOfY, kElementwise, kChainStep)
 
 // Arithmetic
 GN_SCALAR_FUNCTION(Add, "AddV2", kSumForm, kElementwise,

@@ -1,9 +1,11 @@
 // Float32 elementwise ops that feed only one another become one `_FusedElementwise`, which passes
-// over memory once.
+// over memory once. Where only a sum reads them, they become a `_FusedSum`, which stores nothing.
 #include <algorithm>
 
+#include "graph/interfaces/reduction.h"
 #include "ops/math/fused_math.h"
 #include "ops/math/scalar_op.h"
+#include "optimizers/arithmetic/views.h"
 #include "optimizers/rule.h"
 
 namespace grapnel {
@@ -15,7 +17,12 @@ bool IsFusible(Term term) {
   // A node that rules may not look into shows no inputs.
   if (term.num_inputs() == 0 || term.dtype() != DType::kFloat) return false;
   if (term.Is("BiasAdd"_op)) return term.attr("data_format"_attr).string() == "NHWC";
-  return term.Is(kFused) || HasScalarProperty(term.node(), ScalarOp::kChainStep);
+  const ScalarOp* scalar = term.As<ScalarOp>();
+  if (!scalar) return term.Is(kFused);
+  // A step would broadcast operands that the op refuses.
+  return scalar->Has(ScalarOp::kChainStep) &&
+         (!scalar->form.needs_equal_shapes ||
+          term.input(0).shape().ProvenEqualTo(term.input(1).shape()));
 }
 
 // Whether `operand` is known to be broadcast, so that fusing it would compute it many times.
@@ -61,12 +68,13 @@ class ProgramBuilder {
     return std::ssize(program_.steps) - 1;
   }
 
-  Outcome Replace(Term root) {
+  Outcome Replace(Term root, absl::string_view op = kFused, Attrs attrs = {}) {
     GN_MATCH(is_valid_, "a fused op is malformed");
     for (ElementProgram::Step& step : program_.steps) {
       for (int64_t& number : step.operands) number = number < 0 ? ~number : number + inputs_.size();
     }
-    return patch_.Replace(root, patch_.Add(kFused, inputs_, program_.ToAttrs()));
+    for (const auto& [name, value] : program_.ToAttrs()) attrs.Set(name, value);
+    return patch_.Replace(root, patch_.Add(op, inputs_, attrs));
   }
 
  private:
@@ -109,11 +117,46 @@ Outcome FuseElementwise(Term root, Patch& patch) {
   return Decline("no operand is an elementwise op that only this one reads");
 }
 
+Outcome FuseSum(Term root, Patch& patch) {
+  // Smaller terms stay in the cache anyway. Short rows leave lanes empty, and few leave threads
+  // idle.
+  constexpr int64_t kFewestTerms = 32 << 10, kFewestColumns = 64, kFewestRows = 64;
+  GN_MATCH(root.target().has_fused_ops() && !root.target().has_gpu(),
+           "it is not for grapnel's CPU");
+  const Term terms = root.input(0).Sole();
+  GN_MATCH(root.As<Reduction>()->adds() && IsFusible(terms),
+           "it does not add up an elementwise op that only it reads");
+  std::optional<Dims> axes = ReducedAxes(root);
+  GN_MATCH(axes && !axes->empty(), "its axes are not known");
+  std::ranges::sort(*axes);
+  const int64_t count = std::ssize(*axes);
+  const bool sums_rows = axes->front() > 0;
+  GN_MATCH(std::ranges::adjacent_find(*axes) == axes->end() &&
+               (sums_rows ? axes->front() == terms.rank() - count : axes->back() == count - 1),
+           "its axes are neither the first nor the last");
+  const int64_t split = sums_rows ? axes->front() : count;
+  const DimSpan dims = terms.shape().dims();
+  GN_PAYS(patch,
+          NumElements(dims) >= kFewestTerms &&
+              (sums_rows ? NumElements(dims.subspan(split)) >= kFewestColumns
+                         : NumElements(dims.first(split)) >= kFewestRows),
+          "its sums are not known to be long");
+  ProgramBuilder builder(patch);
+  builder.Append(terms);
+  return builder.Replace(root, "_FusedSum"_op,
+                         {{"split_axis", split},
+                          {"sums_rows", sums_rows},
+                          {"keep_dims", root.attr("keep_dims"_attr).boolean()},
+                          {"averages", root.As<Reduction>()->kind == Reduction::kMean}});
+}
+
 }  // namespace
 
 void AddElementwiseChainRules(Rules& rules) {
   const OpSet ops = OpSet{"BiasAdd"_op, kFused} | ScalarOpsWith(ScalarOp::kChainStep);
   rules.push_back({"fuse_elementwise", ops, FuseElementwise, Numerics::kRounding, /*stage=*/2});
+  rules.push_back(
+      {"fuse_sum", OpsImplementing<Reduction>(), FuseSum, Numerics::kRounding, /*stage=*/3});
 }
 
 }  // namespace grapnel

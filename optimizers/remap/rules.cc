@@ -6,6 +6,7 @@ namespace grapnel {
 void AddAttentionRules(Rules& rules);
 void AddElementwiseChainRules(Rules& rules);
 void AddGatedActivationRules(Rules& rules);
+void AddGradientFormRules(Rules& rules);
 void AddLayerNormRules(Rules& rules);
 void AddLayerFusionRules(Rules& rules);
 void AddLayerViewRules(Rules& rules);
@@ -18,6 +19,7 @@ const Rules& RemapRules() {
     AddAttentionRules(*rules);
     AddElementwiseChainRules(*rules);
     AddGatedActivationRules(*rules);
+    AddGradientFormRules(*rules);
     AddLayerNormRules(*rules);
     AddLayerFoldingRules(*rules);
     AddLayerViewRules(*rules);

@@ -10,6 +10,9 @@ class Scope;
 // Folds batch norms, channel arithmetic and padding into layers that have their channels last.
 void AddLayerFoldingRules(Rules& rules);
 
+// Removes the control edges into stateless nodes that order no effect, since they stop fusions.
+Status DropIdleWaits(Scope& scope);
+
 // Puts an EnsureShape behind each image input of a residual network, for TensorFlow's own fusion.
 Status RestateInputShapes(Scope& scope);
 

@@ -19,6 +19,7 @@ grapnel_library(
 grapnel_library(
     name = "float_loop_source",
     hdrs = [
+        "chain_loop.h",
         "flat_loop.h",
         "float_loop_table.h",
     ],

@@ -123,6 +123,16 @@ inline Floats Divide(Floats x, Floats y) { return x / y; }
 inline Floats SquaredDifference(Floats x, Floats y) { return Square(x - y); }
 inline Floats LeakyRelu(Floats x, Floats alpha) { return x > 0 ? x : x * alpha; }
 inline Floats ReluGrad(Floats dy, Floats x) { return dy * (x > 0 ? Splat(1) : Floats{}); }
+inline Floats Relu6Grad(Floats dy, Floats x) { return ReluGrad(dy, x < 6 ? x : Floats{}); }
+inline Floats EluGrad(Floats dy, Floats y) { return y < 0 ? dy * (y + 1) : dy; }
+inline Floats SeluGrad(Floats dy, Floats y) {
+  return dy * (y < 0 ? y + 1.75809934f : Splat(1.05070099f));
+}
+inline Floats SoftplusGrad(Floats dy, Floats x) { return dy * Sigmoid(x); }
+inline Floats SoftsignGrad(Floats dy, Floats x) { return dy / Square(Abs(x) + 1); }
+// These two are zero for a zero gradient even at the pole.
+inline Floats SqrtGrad(Floats y, Floats dy) { return dy == 0 ? dy : 0.5f * dy / y; }
+inline Floats RsqrtGrad(Floats y, Floats dy) { return dy == 0 ? dy : -0.5f * (dy * y) * (y * y); }
 inline Floats TanhGrad(Floats y, Floats dy) { return dy * (1 - y * y); }
 inline Floats SigmoidGrad(Floats y, Floats dy) { return dy * y * (1 - y); }
 inline Ints Less(Floats x, Floats y) { return x < y; }
@@ -140,6 +150,7 @@ FlatLoop ElementwiseLoop(ScalarFunction function) {
     case kClipByValue: return Clip;
     case kDiv: return Binary<Divide>;
     case kElu: return Unary<Elu>;
+    case kEluGrad: return Binary<EluGrad>;
     case kErf: return Unary<Erf>;
     case kErfc: return Unary<Erfc>;
     case kExp: return Unary<Exp>;
@@ -162,16 +173,22 @@ FlatLoop ElementwiseLoop(ScalarFunction function) {
     case kReciprocal: return Unary<Reciprocal>;
     case kRelu: return Unary<Relu>;
     case kRelu6: return Unary<Relu6>;
+    case kRelu6Grad: return Binary<Relu6Grad>;
     case kReluGrad: return Binary<ReluGrad>;
     case kRound: return Unary<Rint>;
     case kRsqrt: return Unary<Rsqrt>;
+    case kRsqrtGrad: return Binary<RsqrtGrad>;
     case kSelect: return Select;
     case kSelu: return Unary<Selu>;
+    case kSeluGrad: return Binary<SeluGrad>;
     case kSigmoid: return Unary<Sigmoid>;
     case kSigmoidGrad: return Binary<SigmoidGrad>;
     case kSoftplus: return Unary<Softplus>;
+    case kSoftplusGrad: return Binary<SoftplusGrad>;
     case kSoftsign: return Unary<Softsign>;
+    case kSoftsignGrad: return Binary<SoftsignGrad>;
     case kSqrt: return Unary<Sqrt>;
+    case kSqrtGrad: return Binary<SqrtGrad>;
     case kSquare: return Unary<Square>;
     case kSquaredDifference: return Binary<SquaredDifference>;
     case kSub: return Binary<Minus>;

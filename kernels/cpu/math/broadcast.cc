@@ -7,8 +7,6 @@
 namespace grapnel {
 namespace {
 
-using RunBody = absl::FunctionRef<void(const Operand*, int64_t, int64_t)>;
-
 // Rows are joined into runs of up to kJoinedBytes. Where an operand has one value for each row,
 // spreading those pays only for rows shorter than kShortRow.
 constexpr int64_t kShortRow = 32;
@@ -198,20 +196,21 @@ void WalkBroadcast(OperandTensors tensors, DimSpan shape, ThreadPool& pool, doub
                    RunBody body) {
   const int64_t size = NumElements(shape);
   if (size <= 0) return;
-  const auto share = [&](absl::FunctionRef<void(int64_t, int64_t)> cover) {
-    if (static_cast<double>(size) * cost_per_element < kTinyCost) return cover(0, size);
-    pool.ParallelFor(size, cost_per_element, cover);
+  const auto cover = [&](int64_t begin, int64_t end) {
+    WalkBroadcastPart(tensors, shape, begin, end, body);
   };
-  if (IsFlat(tensors, size)) {
-    share([&](int64_t begin, int64_t end) {
-      Operand operands[kMaxOperands];
-      FlatOperands(tensors, size, begin, operands);
-      if (begin < end) body(operands, begin, end - begin);
-    });
-  } else {
-    const Walk walk(tensors, shape);
-    share([&](int64_t begin, int64_t end) { walk.Cover(begin, end, body); });
-  }
+  if (static_cast<double>(size) * cost_per_element < kTinyCost) return cover(0, size);
+  pool.ParallelFor(size, cost_per_element, cover);
+}
+
+void WalkBroadcastPart(OperandTensors tensors, DimSpan shape, int64_t begin, int64_t end,
+                       RunBody body) {
+  if (begin >= end) return;
+  const int64_t size = NumElements(shape);
+  if (!IsFlat(tensors, size)) return Walk(tensors, shape).Cover(begin, end, body);
+  Operand operands[kMaxOperands];
+  FlatOperands(tensors, size, begin, operands);
+  body(operands, begin, end - begin);
 }
 
 void MapBroadcast(FlatLoop loop, OperandTensors tensors, Tensor& output, ThreadPool& pool,

@@ -188,9 +188,9 @@ void AddOrderings(ElementLoopTable& table) {
                                          []<typename T>(T x) { return Clip<T>(x, 0, 6); });
   table.Add<2, GN_WIDE_INTEGERS, double>(kReluGrad, kCheap,
                                          []<typename T>(T dy, T x) { return dy * T(x > 0); });
-  table.AddVectorized<2, GN_WIDE_INTEGERS, float, double>(
-      kRelu6Grad, kCheap,
-      []<typename T>(T dy, T x) { return dy * ((x > 0) & (x < 6) ? T{1} : T{0}); });
+  table.AddVectorized<2, GN_WIDE_INTEGERS, double>(kRelu6Grad, kCheap, []<typename T>(T dy, T x) {
+    return dy * ((x > 0) & (x < 6) ? T{1} : T{0});
+  });
   table.Add<1, GN_WIDE_INTEGERS>(kAbs, kCheap,
                                  [](auto x) { return IsNegative(x) ? Negate(x) : x; });
   table.AddVectorized<1, int64_t, float, double>(kSign, kCheap, []<typename T>(T x) {

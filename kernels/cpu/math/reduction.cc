@@ -139,6 +139,22 @@ StatusOr<Tensor> ReduceMiddle(KernelContext& context, const Monoid& monoid, cons
   return y;
 }
 
+// Many short rows, as of a bias's gradient, are too few tasks. So equal parts of them are reduced
+// first, whose number depends on the sizes alone.
+StatusOr<Tensor> ReduceInParts(KernelContext& context, const Monoid& monoid,
+                               const ElementLoop& loop, const Tensor& x, const Extent& extent) {
+  constexpr int64_t kMaxParts = 8, kMinPartElements = 16 << 10, kMinPartRows = 16;
+  const int64_t most = std::min({kMaxParts / extent.outer, extent.reduced / kMinPartRows,
+                                 extent.reduced * extent.inner / kMinPartElements});
+  int64_t parts = 1;
+  while (2 * parts <= most && extent.reduced % (2 * parts) == 0) parts *= 2;
+  if (parts == 1 || extent.inner == 1) return ReduceMiddle(context, monoid, loop, x, extent);
+  GN_ASSIGN_OR_RETURN(const Tensor partial,
+                      ReduceMiddle(context, monoid, loop, x,
+                                   {extent.outer * parts, extent.reduced / parts, extent.inner}));
+  return ReduceMiddle(context, monoid, loop, partial, {extent.outer, parts, extent.inner});
+}
+
 // The result's type may be wider than the input's.
 StatusOr<Tensor> Reduce(KernelContext& context, const Monoid& monoid, const Tensor& input,
                         const ReducedAxes& axes, bool keep_dims) {
@@ -161,7 +177,7 @@ StatusOr<Tensor> Reduce(KernelContext& context, const Monoid& monoid, const Tens
     while (end < input.rank() && (axes.contains(end) || shape[end] == 1)) ++end;
     const Extent extent = ExtentOf(shape, begin, end);
     if (extent.reduced == 1) continue;
-    GN_ASSIGN_OR_RETURN(x, ReduceMiddle(context, monoid, loop, x, extent));
+    GN_ASSIGN_OR_RETURN(x, ReduceInParts(context, monoid, loop, x, extent));
     std::fill(shape.begin() + begin, shape.begin() + end, 1);
   }
   x.Reshape(output_shape);
