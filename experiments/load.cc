@@ -14,6 +14,7 @@
 #include "base/clock.h"
 #include "base/deadline.h"
 #include "base/memory_budget.h"
+#include "base/thread_pool.h"
 
 namespace grapnel {
 namespace {
@@ -30,9 +31,19 @@ constexpr double kGraceLatencies = 5;
 int64_t NanosOf(double seconds) { return static_cast<int64_t>(std::min(seconds * 1e9, 0x1p61)); }
 
 // Senders outlast a warm-up, so that the timed requests find their connections open.
-using Senders = std::deque<RequestSender>;
+struct Senders {
+  std::deque<RequestSender> blocking;
+  std::vector<std::unique_ptr<PolledSender>> polled;  // Where there are any, they are the clients.
+};
 
-// One stretch of requests, each on the thread of a client.
+Senders SendersFor(const LoadTarget& target, const Load& load) {
+  Senders senders;
+  while (target.connect_polled && std::ssize(senders.polled) < load.clients)
+    senders.polled.push_back(target.connect_polled());
+  return senders;
+}
+
+// One stretch of requests, on threads of its own.
 class LoadRun {
  public:
   struct Limits {
@@ -52,7 +63,7 @@ class LoadRun {
 
   StatusOr<LoadResult> Run(const std::string& activity) {
     std::unique_lock lock(mutex_);
-    while (std::ssize(clients_) < std::max(limits_.load.clients, 1) && failure_.ok()) AddClient();
+    while (clients_.size() < FirstThreads() && failure_.ok()) AddClient();
     start_ = NowNanos();
     const bool is_interrupted = AwaitClients(lock, activity);
     const int64_t stop = Now();
@@ -81,6 +92,7 @@ class LoadRun {
     Client(RequestSender& sender, int64_t length) : send(sender), tally(length) {}
 
     RequestSender& send;
+    std::vector<PolledSender*> polled;  // Unless empty, this thread stands for these clients.
     LoadTally tally;
     std::condition_variable wake;
     std::thread thread;
@@ -90,13 +102,20 @@ class LoadRun {
   static constexpr int kClientsOnCall = 2;
 
   bool is_open() const { return limits_.load.rate > 0; }
+  size_t FirstThreads() const {
+    const size_t clients = std::max(limits_.load.clients, 1);
+    // The other cores may be the server's.
+    const size_t pollers = std::max(AvailableCores() / 2, 1);
+    return senders_.polled.empty() ? clients : std::min(clients, pollers);
+  }
   int64_t Now() const { return NowNanos() - start_; }
 
   // Gives whether it was interrupted.
   bool AwaitClients(std::unique_lock<std::mutex>& lock, const std::string& activity) {
-    // An open loop's clients are done when its last request is, which may be before its time is up.
-    const auto end = [&] {
-      return limits_.length + (active_ > 0 ? limits_.grace : is_open() ? 0 : -limits_.length);
+    const auto end = [&]() -> int64_t {
+      if (active_ > 0) return limits_.length + limits_.grace;
+      // An open loop's last request may be answered before its time is up.
+      return is_open() ? limits_.length : 0;
     };
     while (failure_.ok() && stop_.Check().ok() && Now() < end()) {
       idle_.wait_for(lock, std::chrono::nanoseconds(std::min(kPollNanos, end() - Now())));
@@ -111,8 +130,11 @@ class LoadRun {
 
   // With the mutex held.
   void AddClient() {
-    if (senders_.size() == clients_.size()) senders_.push_back(target_.connect());
-    Client& client = clients_.emplace_back(senders_[clients_.size()], limits_.length);
+    const size_t index = clients_.size();
+    if (senders_.blocking.size() == index) senders_.blocking.push_back(target_.connect());
+    Client& client = clients_.emplace_back(senders_.blocking[index], limits_.length);
+    for (size_t i = index; i < senders_.polled.size(); i += FirstThreads())
+      client.polled.push_back(senders_.polled[i].get());
     try {
       client.thread = std::thread([this, &client] { Work(client); });
       ++active_;
@@ -129,17 +151,58 @@ class LoadRun {
       SendWhenDue(client, lock);
     } else {
       lock.unlock();
-      SendBackToBack(client);
+      client.polled.empty() ? SendBackToBack(client) : SendAndPoll(client);
       lock.lock();
     }
     if (--active_ == 0) idle_.notify_one();
   }
 
+  // Of a closed loop: the number of the next request, unless it is over.
+  std::optional<int64_t> TakeNumber(int64_t now) {
+    if (!stop_.Check().ok() || (now >= limits_.length && sent_ > 0)) return std::nullopt;
+    const int64_t number = sent_++;
+    return number < limits_.requests ? std::optional(number) : std::nullopt;
+  }
+
   void SendBackToBack(Client& client) {
-    for (int64_t now = Now(); stop_.Check().ok() && (now < limits_.length || sent_ == 0);) {
-      const int64_t number = sent_++;
-      if (number >= limits_.requests) return;
-      now = Send(client, number, now);
+    int64_t now = Now();
+    while (const std::optional<int64_t> number = TakeNumber(now)) now = Send(client, *number, now);
+  }
+
+  void SendAndPoll(Client& client) {
+    struct Call {
+      PolledSender* sender;
+      int64_t request = -1;  // None yet.
+      int64_t due = 0;
+      std::optional<Status> outcome = OkStatus();
+    };
+    std::vector<Call> calls;
+    for (PolledSender* sender : client.polled) calls.push_back({sender});
+    std::vector<pollfd> awaited(calls.size());
+    const int64_t timeout = plan_.timeout_seconds > 0 ? NanosOf(plan_.timeout_seconds) : kEndless;
+    while (!calls.empty()) {
+      const Status stopped = stop_.Check();
+      for (size_t i = 0; i < calls.size(); ++i) {
+        Call& call = calls[i];
+        if (!call.outcome && awaited[i].revents != 0) call.outcome = call.sender->Continue();
+        if (!call.outcome && !stopped.ok()) call.outcome = stopped;
+        if (!call.outcome && Now() - call.due > timeout)
+          call.outcome = DeadlineExceeded("timed out after ", plan_.timeout_seconds, " s");
+        if (!call.outcome) continue;
+        call.due = call.request < 0 ? Now() : Record(client, call.request, call.due, *call.outcome);
+        const std::optional<int64_t> number = TakeNumber(call.due);
+        call.request = number ? *number % target_.requests : -1;
+        if (number) call.outcome = call.sender->Begin(call.request);
+      }
+      std::erase_if(calls, [](const Call& call) { return call.request < 0; });
+      awaited.clear();
+      for (const Call& call : calls) awaited.push_back(call.sender->awaited());
+      const bool can_wait =
+          std::ranges::none_of(calls, [](const Call& call) { return call.outcome.has_value(); });
+      const int millis = can_wait && !calls.empty() ? Cancellation::kPollMillis : 0;
+      // It fails for more clients than the process may have files.
+      if (poll(awaited.data(), awaited.size(), millis) >= 0) continue;
+      for (pollfd& entry : awaited) entry.revents = entry.events;
     }
   }
 
@@ -179,7 +242,7 @@ class LoadRun {
     }
   }
 
-  // Gives the time of its end.
+  // These two give the time of the request's end.
   int64_t Send(Client& client, int64_t number, int64_t due) {
     const int64_t request = number % target_.requests;
     Status status;
@@ -188,6 +251,10 @@ class LoadRun {
     } catch (const std::bad_alloc&) {
       status = ResourceExhausted("out of memory");
     }
+    return Record(client, request, due, status);
+  }
+
+  int64_t Record(Client& client, int64_t request, int64_t due, const Status& status) {
     const int64_t end = Now();
     if (status.ok()) {
       client.tally.AddAnswer(due, end);
@@ -253,7 +320,7 @@ StatusOr<LoadResult> RunLoad(const LoadTarget& target, const LoadPlan& plan) {
   GN_REQUIRE((load.clients > 0) != (load.rate > 0), "a load has either `clients` or a `rate`");
   GN_REQUIRE(plan.seconds > 0, "`seconds` must be positive");
   GN_REQUIRE(plan.requests == 0 || load.rate == 0, "only a closed loop counts its requests");
-  Senders senders;
+  Senders senders = SendersFor(target, load);
   double usual_seconds = 0;
   if (plan.warmup != 0) {
     // An open loop's warm-up must leave no backlog.

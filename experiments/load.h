@@ -1,7 +1,10 @@
 // Latency and throughput under load.
 #pragma once
 
+#include <poll.h>
+
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 
@@ -13,6 +16,19 @@ namespace grapnel {
 // Sends the request of that index, and waits for its answer. For one thread at a time.
 using RequestSender = std::function<Status(int64_t request, const Cancellation& cancellation)>;
 
+// The same without blocking, so that clients can share a thread. Against a quick server on the
+// same cores, switching between the clients' threads would be much of what is measured.
+class PolledSender {
+ public:
+  virtual ~PolledSender() = default;
+
+  // These two give the request's outcome once it has one. Begin drops a request that has not ended.
+  virtual std::optional<Status> Begin(int64_t request) = 0;
+  virtual std::optional<Status> Continue() = 0;
+  // What to wait for before Continue.
+  virtual pollfd awaited() const = 0;
+};
+
 // What is put under load: a cluster's shared step, or a server.
 struct LoadTarget {
   // Gives one more client what it needs, such as a connection. Thread-safe.
@@ -20,6 +36,8 @@ struct LoadTarget {
   int64_t requests = 1;  // That the clients cycle through.
   // For errors. May be empty.
   std::function<std::string(int64_t request)> name;
+  // Unless empty, a closed loop's clients come from here.
+  std::function<std::unique_ptr<PolledSender>()> connect_polled;
 };
 
 struct LoadPlan {

@@ -2,10 +2,13 @@
 """`load`, and `check --max-p99`, as a user meets them. No assertion rests on this machine's speed."""
 
 import csv
+import http.server
 import json
 import os
 import signal
 import subprocess
+import threading
+import time
 import unittest
 import zipfile
 from pathlib import Path
@@ -190,6 +193,58 @@ class ServerLoadTest(cli_test.CommandTest):
         sessions = self.serve()["target"]
         self.assert_refused(["load", "--target", sessions], "serves no models")
         self.assertEqual(self.answer("load", self.model, "--target", sessions, "--steps", 9)["requests"], 9)
+
+
+class OddServer(http.server.BaseHTTPRequestHandler):
+    """Answers in each way that HTTP allows, a few bytes at a time. The model's name says how."""
+
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    TENSOR = '{"x": {"dtype": "DT_FLOAT", "name": "x:0", "tensor_shape": {"dim": [{"size": "-1"}]}}}'
+    SIGNATURES = f'{{"signature_def": {{"serving_default": {{"inputs": {TENSOR}, "outputs": {TENSOR}}}}}}}'
+
+    def log_message(self, *_):
+        pass
+
+    def do_GET(self):
+        body = f'{{"metadata": {{"signature_def": {self.SIGNATURES}}}}}'
+        self.wfile.write(f"HTTP/1.1 200 OK\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode())
+
+    def do_POST(self):
+        self.server.sizes.append(len(json.loads(self.rfile.read(int(self.headers["Content-Length"])))["inputs"]["x"]))
+        way = self.path.removeprefix("/v1/models/").removesuffix(":predict")
+        self.close_connection = way in ("until_closed", "cut_off")
+        answer = {
+            "sized": "200 OK\r\nContent-Length: 9\r\n\r\n[1, 2, 3]",
+            "chunked": "200 OK\r\nTransfer-Encoding: chunked\r\n\r\n4\r\n[1, \r\n5\r\n2, 3]\r\n0\r\n\r\n",
+            "until_closed": "200 OK\r\nConnection: close\r\n\r\n[1, 2, 3]",
+            "cut_off": "200 OK\r\nContent-Length: 99\r\n\r\n[1, 2, 3]",
+            "silent": "200 OK\r\n",
+        }[way]
+        self.wfile.write(b"HTTP/1.1 ")
+        for start in range(0, len(answer), 5):
+            self.wfile.write(answer[start : start + 5].encode())
+            time.sleep(0.001)
+
+
+class OddServerTest(cli_test.CommandTest):
+    def setUp(self):
+        self.server = self.enterContext(http.server.ThreadingHTTPServer(("127.0.0.1", 0), OddServer))
+        self.server.sizes = []
+        threading.Thread(target=self.server.serve_forever, args=[0.01]).start()
+        self.addCleanup(self.server.shutdown)
+        target = f"http://127.0.0.1:{self.server.server_port}"
+        self.words = ["load", "--target", target, "--clients", 3, "--steps", 6, "--warmup", 0, "--name"]
+
+    def test_a_whole_answer_counts_however_it_arrives(self):
+        for way, batch in [("sized", 500_000), ("chunked", 2), ("until_closed", 3)]:
+            with self.subTest(way):
+                answer = self.answer(*self.words, way, "--batch", batch)
+                self.assertEqual((answer["requests"], answer["errors"], self.server.sizes[-6:]), (6, 0, [batch] * 6))
+
+    def test_part_of_an_answer_is_a_failure(self):
+        self.assert_refused([*self.words, "cut_off"], "closed", status=3)
+        self.assert_refused([*self.words, "silent", "--timeout", 0.5], "timed out", status=3)
 
 
 if __name__ == "__main__":

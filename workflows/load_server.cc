@@ -133,11 +133,28 @@ Status ExplainRefusal(const Status& error, const std::string& target, bool is_na
   return WithContext(error, target);
 }
 
+using Encoded = std::shared_ptr<const std::vector<std::string>>;
+
+class PolledPredictions final : public PolledSender {
+ public:
+  PolledPredictions(const PostEndpoint& endpoint, Encoded requests)
+      : post_(endpoint), requests_(std::move(requests)) {}
+
+  std::optional<Status> Begin(int64_t request) override {
+    return post_.Begin((*requests_)[request]);
+  }
+  std::optional<Status> Continue() override { return post_.Continue(); }
+  pollfd awaited() const override { return post_.awaited(); }
+
+ private:
+  PolledPost post_;
+  const Encoded requests_;
+};
+
 // Each client connects at its first request.
 std::function<RequestSender()> ConnectorTo(const ClusterOptions& cluster, const std::string& name,
-                                           std::vector<std::string> encoded) {
-  return [cluster, name,
-          requests = std::make_shared<const std::vector<std::string>>(std::move(encoded))] {
+                                           const Encoded& requests) {
+  return [cluster, name, requests] {
     return RequestSender([&, client = std::shared_ptr<PredictionClient>()](
                              int64_t request, const Cancellation& cancellation) mutable -> Status {
       if (!client) {
@@ -232,7 +249,15 @@ StatusOr<ServerUnderLoad> ReachServer(const Setup& given, const LoadTestOptions&
   server.has_generated_inputs = !subject.built.generated_feeds.empty();
   server.notes = NotesOn(sample);
   server.target = TargetFor(subject.built.item, sample);
-  server.target.connect = ConnectorTo(scenario.cluster, name, std::move(encoded));
+  const Encoded requests = std::make_shared<const std::vector<std::string>>(std::move(encoded));
+  server.target.connect = ConnectorTo(scenario.cluster, name, requests);
+  const auto endpoint = client->FindEndpoint(Cancellation(setup.timeout_seconds()));
+  GN_RETURN_IF_ERROR(WithContext(endpoint.status(), target));
+  if (*endpoint) {
+    server.target.connect_polled = [where = **endpoint, requests] {
+      return std::make_unique<PolledPredictions>(where, requests);
+    };
+  }
   return server;
 }
 

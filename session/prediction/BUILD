@@ -2,8 +2,14 @@ load("//tools:build_defs.bzl", "grapnel_library")
 
 grapnel_library(
     name = "prediction",
-    srcs = ["prediction_client.cc"],
-    hdrs = ["prediction_client.h"],
+    srcs = [
+        "polled_http.cc",
+        "prediction_client.cc",
+    ],
+    hdrs = [
+        "polled_http.h",
+        "prediction_client.h",
+    ],
     deps = [
         "//proto:serving",
         "//session",

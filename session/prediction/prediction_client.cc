@@ -85,8 +85,9 @@ class GrpcClient final : public PredictionClient {
 
 class RestClient final : public PredictionClient {
  public:
-  RestClient(std::unique_ptr<HttpClient> client, const std::string& model_path)
-      : client_(std::move(client)),
+  RestClient(HttpUrl url, std::unique_ptr<HttpClient> client, const std::string& model_path)
+      : url_(std::move(url)),
+        client_(std::move(client)),
         metadata_path_(model_path + "/metadata"),
         predict_path_(model_path + ":predict") {}
 
@@ -108,7 +109,14 @@ class RestClient final : public PredictionClient {
     return StatusOfResponse(response);
   }
 
+  StatusOr<std::optional<PostEndpoint>> FindEndpoint(
+      const Cancellation& cancellation) const override {
+    if (url_.uses_tls) return std::nullopt;
+    return PostEndpoint::Find(url_.address, predict_path_, cancellation);
+  }
+
  private:
+  const HttpUrl url_;
   const std::unique_ptr<HttpClient> client_;
   const std::string metadata_path_;
   const std::string predict_path_;
@@ -130,7 +138,7 @@ StatusOr<std::unique_ptr<PredictionClient>> PredictionClient::Create(const std::
   }
   GN_ASSIGN_OR_RETURN(const HttpUrl url, HttpUrl::Parse(target));
   GN_ASSIGN_OR_RETURN(std::unique_ptr<HttpClient> client, HttpClient::Create(url, tls));
-  return std::make_unique<RestClient>(std::move(client), url.path + RestModelPath(spec));
+  return std::make_unique<RestClient>(url, std::move(client), url.path + RestModelPath(spec));
 }
 
 bool IsHttpTarget(const std::string& target) {

@@ -8,7 +8,7 @@
 
 #include "base/cancellation.h"
 #include "base/tensor.h"
-#include "session/tls.h"
+#include "session/prediction/polled_http.h"
 
 namespace grapnel {
 namespace proto {
@@ -37,6 +37,10 @@ class PredictionClient {
   virtual StatusOr<std::string> Encode(const PredictCall& call) const = 0;
   // Receives the whole answer, and does not decode it.
   virtual Status Predict(const std::string& encoded, const Cancellation& cancellation) = 0;
+  // Where the same can be posted without blocking. Only REST without TLS has such a place.
+  virtual StatusOr<std::optional<PostEndpoint>> FindEndpoint(const Cancellation&) const {
+    return std::nullopt;
+  }
 };
 
 bool IsHttpTarget(const std::string& target);
