@@ -93,6 +93,13 @@ def elementwise() -> Cases:
             "Relu6Grad LeakyReluGrad SoftplusGrad", lambda op: op(gradients=real(*STATES), features=real(*STATES))
         ),
         "EluGrad": lambda: raw.EluGrad(gradients=real(*STATES), outputs=real(*STATES)),
+        "Pow of a scalar": lambda: raw.Pow(x=unit(*STATES), y=1.5),
+        "RightShift": lambda: raw.RightShift(x=ids(1000, *STATES, dtype=np.int32), y=np.int32(2)),
+        **each_op("FloorDiv FloorMod", lambda op: op(x=ids(10**6, *STATES, dtype=np.int32), y=np.int32(977)), " int32"),
+        "Igamma": lambda: raw.Igamma(a=unit(50000), x=unit(50000)),
+        "Betainc": lambda: raw.Betainc(a=unit(50000), b=unit(50000), x=unit(50000)),
+        "Zeta": lambda: raw.Zeta(x=3.0, q=unit(50000)),
+        "BesselK0e": lambda: raw.BesselK0e(x=unit(50000)),
         "MulNoNan": lambda: raw.MulNoNan(x=real(*STATES), y=real(*STATES)),
         "CheckNumerics": lambda: tf.debugging.check_numerics(real(*STATES), ""),
         "SelectV2 int64": lambda: tf.where(flags(*STATES), ids(1000, *STATES), np.int64(0)),
@@ -125,6 +132,10 @@ def reductions() -> Cases:
         "Cumsum": lambda: tf.cumsum(real(*STATES), -1),
         "L2Loss": lambda: tf.nn.l2_loss(real(*STATES)),
         "Bincount": lambda: raw.Bincount(arr=ids(1000, 200000, dtype=np.int32), size=1000, weights=real(0)),
+        "SparseSegmentMeanGradV2": lambda: raw.SparseSegmentMeanGradV2(
+            grad=real(1024, 64), indices=ids(50000, 20000), segment_ids=sorted_ids(1024, 20000), dense_output_dim0=50000
+        ),
+        "UnsortedSegmentSum of scalars": lambda: tf.math.unsorted_segment_sum(real(500000), ids(1024, 500000), 1024),
         "HistogramFixedWidth": lambda: tf.histogram_fixed_width(real(200000), [-3.0, 3.0]),
         **each_op(
             "SegmentSum SegmentMean SegmentMax",
@@ -176,6 +187,18 @@ def arrays() -> Cases:
         "TopKV2": lambda: tf.math.top_k(real(32, 50000), 50),
         "TopKV2 as a sort": lambda: tf.math.top_k(real(8, 10000), 10000),
         "LowerBound": lambda: tf.searchsorted(np.sort(rng.random((1, 1000), "f")), unit(1, 100000)),
+        "TopKV2 of short rows": lambda: tf.math.top_k(real(8192, 16), 2),
+        "InvertPermutation": lambda: tf.math.invert_permutation(np.int32(rng.permutation(100000))),
+        "UnravelIndex": lambda: tf.unravel_index(ids(10**6, 100000), np.int64([100, 100, 100])),
+        "TensorScatterUpdate": lambda: tf.tensor_scatter_nd_update(real(512, 512), ids(512, 50000, 2), real(50000)),
+        "GatherV2 in batches": lambda: tf.gather(real(256, 1000), ids(1000, 256, 500), batch_dims=1),
+        "StridedSliceGrad": lambda: raw.StridedSliceGrad(
+            shape=STATES, begin=[0, 0, 0], end=[8, 64, 768], strides=[1, 1, 1], dy=real(8, 64, 768)
+        ),
+        "MirrorPadGrad": lambda: raw.MirrorPadGrad(
+            input=real(*IMAGES), paddings=[[0, 0], [1, 1], [1, 1], [0, 0]], mode="REFLECT"
+        ),
+        "MatrixDiagPartV3": lambda: tf.linalg.diag_part(real(4096, 16, 16)),
         "NthElement": lambda: raw.NthElement(input=real(64, 4096), n=2048),
         "InTopKV2": lambda: tf.math.in_top_k(ids(1000, 256), real(256, 1000), 5),
         "MatrixDiagV3": lambda: tf.linalg.diag(real(64, 128)),
@@ -251,6 +274,14 @@ def layers() -> Cases:
         "FakeQuantWithMinMaxVarsGradient": lambda: raw.FakeQuantWithMinMaxVarsGradient(
             gradients=real(*IMAGES), inputs=real(*IMAGES), min=-3.0, max=3.0
         ),
+        "UniformQuantize": lambda: raw.UniformQuantize(
+            input=real(*IMAGES),
+            scales=0.02,
+            zero_points=0,
+            Tout=tf.qint8,
+            quantization_min_val=-128,
+            quantization_max_val=127,
+        ),
         "Dequantize": lambda: raw.Dequantize(
             input=tf.bitcast(ids(256, *IMAGES, dtype="u1"), tf.quint8), min_range=-3.0, max_range=3.0
         ),
@@ -306,6 +337,20 @@ def text() -> Cases:
             preserve_short_sequences=False,
         ),
         "UnicodeDecode": lambda: raw.UnicodeDecode(input=sentences(), input_encoding="UTF-8"),
+        "UnicodeEncode": lambda: raw.UnicodeEncode(
+            input_values=ids(300, 200000, dtype=np.int32), input_splits=np.arange(0, 200001, 5), output_encoding="UTF-8"
+        ),
+        "UnicodeTranscode": lambda: tf.strings.unicode_transcode(words(), "UTF-8", "UTF-8"),
+        "UnicodeScript": lambda: tf.strings.unicode_script(ids(2000, 200000, dtype=np.int32)),
+        "StringLower of UTF-8": lambda: tf.strings.lower(sentences(), "utf-8"),
+        "StringLength": lambda: tf.strings.length(words(200000)),
+        "StringSplit": lambda: raw.StringSplit(input=sentences(), delimiter=" "),
+        "AsString float32": lambda: tf.as_string(real(20000)),
+        "EncodeBase64": lambda: tf.io.encode_base64([rng.bytes(30000)] * 8),
+        "Fingerprint": lambda: tf.fingerprint(words()),
+        "LookupTableInsertV2": lambda: tf.lookup.experimental.MutableHashTable(tf.int64, tf.float32, 0.0).insert(
+            ids(10**6, 20000), real(20000)
+        ),
         "Equal strings": lambda: tf.equal(words(), "Word1"),
         "GatherV2 strings": lambda: tf.gather(words(), ids(20000, 20000)),
         "LookupTableFindV2 strings": lambda: lookup([f"Word{i}" for i in range(30000)], words()),
@@ -342,6 +387,12 @@ def sparse_and_ragged() -> Cases:
         ),
         "RaggedTensorToTensor": lambda: ragged(16).to_tensor(),
         "RaggedTensorToSparse": lambda: ragged().to_sparse().indices,
+        "SparseSoftmax": lambda: tf.sparse.softmax(sparse()).values,
+        "SparseDenseCwiseMul": lambda: (sparse() * real(10000)).values,
+        "SparseSplit": lambda: tf.sparse.split(sparse(), 8, 1)[0].values,
+        "DenseToDenseSetOperation": lambda: tf.sets.intersection(ids(100, 1024, 20), ids(100, 1024, 20)).values,
+        "EditDistance": lambda: tf.edit_distance(*(sparse(256, 50, 50, ids(30, 12800)) for _ in range(2))),
+        "RaggedCross": lambda: tf.ragged.cross_hashed([ids(1000, 1024, 4), ids(1000, 1024, 4)], 1000).values,
         "RaggedGather": gather_rows,
         "RaggedRange": lambda: raw.RaggedRange(starts=np.int64(0), limits=ids(60, 1024), deltas=np.int64(1)),
     }
@@ -389,6 +440,17 @@ def images() -> Cases:
         "ExtractImagePatches": lambda: tf.image.extract_patches(
             real(8, 224, 224, 3), [1, 16, 16, 1], [1, 16, 16, 1], [1] * 4, "VALID"
         ),
+        "ResizeBilinear uint8": lambda: raw.ResizeBilinear(
+            images=ids(256, 1, 1080, 1920, 3, dtype="u1"), size=[224, 224]
+        ),
+        "ResizeNearestNeighborGrad": lambda: raw.ResizeNearestNeighborGrad(grads=real(2, 112, 112, 64), size=[56, 56]),
+        "CropAndResizeGradImage": lambda: raw.CropAndResizeGradImage(
+            grads=real(100, 14, 14, 256), boxes=boxes(100), box_ind=[0] * 100, image_size=[1, 64, 64, 256], T=tf.float32
+        ),
+        "NonMaxSuppressionV5": lambda: tf.image.non_max_suppression_with_scores(
+            boxes(5000), unit(5000), 100, soft_nms_sigma=0.5
+        ),
+        "EncodeJpeg": lambda: tf.io.encode_jpeg(ids(256, 480, 640, 3, dtype="u1")),
         "DecodeJpeg": lambda: tf.io.decode_jpeg(encoded(tf.io.encode_jpeg)),
         "DecodePng": lambda: tf.io.decode_png(encoded(tf.io.encode_png)),
     }
@@ -409,6 +471,9 @@ def signals() -> Cases:
         "ComplexAbs": lambda: tf.abs(complex_numbers(1000, 257)),
         "Mul complex": lambda: complex_numbers(1000, 257) * complex_numbers(1000, 257),
         "AudioSpectrogram": lambda: raw.AudioSpectrogram(input=real(160000, 1), window_size=480, stride=160),
+        "DecodeWav": lambda: tf.audio.decode_wav(tf.audio.encode_wav(unit(160000, 1), 16000)),
+        "Exp complex": lambda: tf.exp(complex_numbers(1000, 257)),
+        "Angle": lambda: tf.math.angle(complex_numbers(1000, 257)),
         "Mfcc": lambda: raw.Mfcc(spectrogram=unit(1, 1000, 257), sample_rate=16000),
     }
 
@@ -421,6 +486,13 @@ def linear_algebra() -> Cases:
     return {
         **each_op("Cholesky MatrixInverse Qr SelfAdjointEigV2 Svd", lambda op: op(input=definite(256))),
         **each_op("MatrixInverse MatrixDeterminant", lambda op: op(input=definite(4096, 4)), " of many"),
+        **each_op("Cholesky Svd", lambda op: op(input=definite(1024, 3)), " of many"),
+        **each_op(
+            "Cholesky MatrixInverse",
+            lambda op: op(input=tf.constant(np.float64(tf.get_static_value(definite(256))))),
+            " float64",
+        ),
+        "TridiagonalSolve": lambda: raw.TridiagonalSolve(diagonals=unit(64, 3, 1024), rhs=real(64, 1024, 1)),
         **each_op("MatrixSolve MatrixTriangularSolve", lambda op: op(matrix=definite(256), rhs=real(256, 64))),
     }
 
@@ -431,6 +503,8 @@ def random_numbers() -> Cases:
         "StatelessRandomUniform": lambda: raw.StatelessRandomUniform(shape=STATES, seed=[1, 2]),
         "RandomUniformInt": lambda: tf.random.uniform(STATES, 0, 1000, tf.int32),
         "Multinomial": lambda: tf.random.categorical(real(8, 50000), 1),
+        "RandomGamma": lambda: raw.RandomGamma(shape=[100000], alpha=2.0),
+        "RandomPoissonV2": lambda: raw.RandomPoissonV2(shape=[100000], rate=4.0),
         "RandomShuffle": lambda: tf.random.shuffle(ids(1000, 100000)),
     }
 

@@ -19,8 +19,6 @@
 
 #ifndef __clang__
 #pragma GCC target("avx2,fma")
-#endif
-
 // What Eigen would work out from the compiler's flags.
 #define EIGEN_MAX_ALIGN_BYTES 32
 #define EIGEN_VECTORIZE_SSE3
@@ -30,6 +28,7 @@
 #define EIGEN_VECTORIZE_AVX
 #define EIGEN_VECTORIZE_AVX2
 #define EIGEN_VECTORIZE_FMA
+#endif
 #define Eigen GrapnelAvx2Eigen
 
 #include "base/linalg/qr.h"

@@ -65,6 +65,20 @@ LuFactors<T> Eliminate(Matrix<T> a) {
   return {std::move(a), std::move(order), is_odd};
 }
 
+template <typename T>
+std::optional<Matrix<T>> EliminateSymmetric(Matrix<T> a) {
+  for (int64_t i = 0; i < a.rows; ++i) {
+    for (int64_t j = 0; j <= i; ++j) {
+      T rest = a(i, j);
+      for (int64_t k = 0; k < j; ++k) rest -= a(i, k) * Eigen::numext::conj(a(j, k));
+      if (j == i && std::real(rest) <= 0) return std::nullopt;
+      a(i, j) = j == i ? std::sqrt(std::real(rest)) : rest / std::real(a(j, j));
+    }
+    std::fill(a.row(i) + i + 1, a.row(i + 1), T());
+  }
+  return a;
+}
+
 // As transpose(x) × transpose(a) = transpose(b), which needs no copy.
 template <typename T>
 Matrix<T> SolveTriangular(const Matrix<T>& a, Triangle triangle, Matrix<T> b) {
@@ -113,7 +127,7 @@ LuFactors<T> FactorLu(Matrix<T> a) {
 
 template <typename T>
 std::optional<Matrix<T>> FactorCholesky(Matrix<T> a) {
-  if (a.values.empty()) return a;
+  if (a.rows <= kLargestPlainMatrix) return EliminateSymmetric(std::move(a));
   EigenMatrix<T> factor = ToEigen(std::move(a));
   if (Eigen::LLT<Eigen::Ref<EigenMatrix<T>>>(factor).info() != Eigen::Success) return std::nullopt;
   Matrix<T> lower = FromEigen(factor);

@@ -162,7 +162,16 @@ Status MirrorPadGrad(KernelContext& context) {
     return place;
   };
   GN_ASSIGN_OR_RETURN(const Combiner add, Combiner::For(Combination::kAdd, input.dtype()));
-  for (int64_t i = 0; i < input.size(); ++i) add(input, i, output, source_of(i), 1);
+  if (input.size() == 0) return OkStatus();
+  // What lies past the last padded axis moves as one block, and so does that axis's interior.
+  int last = input.rank() - 1;
+  int64_t block = 1;
+  while (last >= 0 && input.dim(last) == output.dim(last)) block *= input.dim(last--);
+  for (int64_t i = 0, run = 0; i < input.size(); i += run) {
+    const bool is_interior = last >= 0 && i / block % input.dim(last) == paddings[2 * last];
+    run = is_interior ? block * output.dim(last) : block;
+    add(input, i, output, source_of(i), run);
+  }
   return OkStatus();
 }
 

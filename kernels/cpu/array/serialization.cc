@@ -33,13 +33,15 @@ Status ParseTensor(KernelContext& context) {
 }
 
 // Several strings are hashed one by one, and then their hashes together.
-uint64_t FingerprintOf(const Tensor& row) {
-  if (IsPlain(row.dtype())) return util::Fingerprint64(row.data(), row.byte_size());
-  std::vector<uint64_t> hashes;
-  for (const std::string& text : row.values<std::string>()) {
-    hashes.push_back(util::Fingerprint64(text.data(), text.size()));
+uint64_t FingerprintOf(const Tensor& data, int64_t first, int64_t count) {
+  if (IsPlain(data.dtype())) {
+    const int64_t width = SizeOf(data.dtype());
+    return util::Fingerprint64(data.data() + first * width, count * width);
   }
-  if (hashes.size() == 1) return hashes[0];
+  const std::string* text = data.data<std::string>() + first;
+  if (count == 1) return util::Fingerprint64(text->data(), text->size());
+  std::vector<uint64_t> hashes(count);
+  for (int64_t i = 0; i < count; ++i) hashes[i] = FingerprintOf(data, first + i, 1);
   return util::Fingerprint64(reinterpret_cast<const char*>(hashes.data()),
                              hashes.size() * sizeof(uint64_t));
 }
@@ -50,8 +52,8 @@ Status Fingerprint(KernelContext& context) {
   GN_REQUIRE(method == "farmhash64", "the method is '", method, "', not 'farmhash64'");
   GN_REQUIRE(!IsObject(data.dtype()), "cannot fingerprint a ", data.dtype());
   GN_RETURN_IF_ERROR(AllocateEveryOutput(context));
-  for (int64_t i = 0; i < data.dim(0); ++i) {
-    const uint64_t hash = FingerprintOf(data.Rows(i, i + 1));
+  for (int64_t i = 0, length = RowLength(data); i < data.dim(0); ++i) {
+    const uint64_t hash = FingerprintOf(data, i * length, length);
     std::memcpy(context.output(0).mutable_data() + i * sizeof(hash), &hash, sizeof(hash));
   }
   return OkStatus();

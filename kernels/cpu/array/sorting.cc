@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/dispatch.h"
 #include "kernels/cpu/array/array_support.h"
 #include "kernels/cpu/array/distinct.h"
 #include "kernels/cpu/array/order_keys.h"
@@ -164,14 +165,21 @@ Status ListDiff(KernelContext& context) {
 }
 
 Status InvertPermutation(KernelContext& context) {
-  GN_ASSIGN_OR_RETURN(const Dims perm, IntVectorInput(context, 0));
-  Dims inverse(perm.size(), -1);
-  for (int64_t i = 0; i < perm.size(); ++i) {
-    GN_REQUIRE(perm[i] >= 0 && perm[i] < perm.size() && inverse[perm[i]] < 0, perm[i],
-               " is repeated or out of range in a permutation of ", perm.size());
-    inverse[perm[i]] = i;
-  }
-  return SetOutputToInts(context, 0, inverse);
+  const Tensor& input = context.input(0);
+  GN_REQUIRE(input.rank() == 1, "needs a vector, not ", input.ToString());
+  GN_RETURN_IF_ERROR(context.AllocateOutput(0, input.shape()));
+  return Dispatch<int32_t, int64_t>(input.dtype(), [&]<typename T>() -> Status {
+    const int64_t size = input.size();
+    const T* perm = input.data<T>();
+    T* inverse = context.output(0).mutable_data<T>();
+    std::fill_n(inverse, size, -1);
+    for (int64_t i = 0; i < size; ++i) {
+      GN_REQUIRE(perm[i] >= 0 && perm[i] < size && inverse[perm[i]] < 0, perm[i],
+                 " is repeated or out of range in a permutation of ", size);
+      inverse[perm[i]] = static_cast<T>(i);
+    }
+    return OkStatus();
+  });
 }
 
 Status UnravelIndex(KernelContext& context) {

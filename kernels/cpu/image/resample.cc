@@ -10,12 +10,19 @@
 namespace grapnel {
 namespace {
 
-void AddScaled(const float* __restrict from, float weight, int64_t count, float* __restrict to) {
-  for (int64_t i = 0; i < count; ++i) to[i] += weight * from[i];
+// The weighted sum of some runs of `count` elements.
+void SumTaps(const std::vector<SampleWeight>& taps, const float* runs, int64_t count,
+             float* __restrict to) {
+  if (taps.empty()) std::fill_n(to, count, 0.0f);
+  for (size_t t = 0; t < taps.size(); ++t) {
+    const float* __restrict from = runs + taps[t].source * count;
+    const float weight = taps[t].weight;
+    for (int64_t i = 0; i < count; ++i) to[i] = (t == 0 ? 0 : to[i]) + weight * from[i];
+  }
 }
 
-void Interpolate(const float* low, const float* high, float fraction, int64_t count,
-                 float* __restrict to) {
+template <typename T>
+void Interpolate(const T* low, const T* high, float fraction, int64_t count, float* __restrict to) {
   for (int64_t i = 0; i < count; ++i) to[i] = low[i] + (high[i] - low[i]) * fraction;
 }
 
@@ -25,6 +32,12 @@ constexpr int64_t kPixelLanes = 4;
 
 const Pixel& PixelAt(const float* at) { return *reinterpret_cast<const Pixel*>(at); }
 Pixel& PixelAt(float* at) { return *reinterpret_cast<Pixel*>(at); }
+Pixel PixelAt(const uint8_t* at) {
+  using Words = int32_t __attribute__((vector_size(16)));
+  int32_t bytes;
+  std::memcpy(&bytes, at, sizeof bytes);
+  return __builtin_convertvector(bytes >> Words{0, 8, 16, 24} & 0xff, Pixel);
+}
 
 }  // namespace
 
@@ -34,18 +47,12 @@ void ResampleRows(const float* source, int64_t width, int64_t channels, const Ax
   std::vector<float> line(source_size + kPixelLanes), narrow(size + kPixelLanes);
   for (int64_t y = begin; y < end; ++y) {
     PollCancellation();
-    std::ranges::fill(line, 0.0f);
     Vectorized([&] {
-      for (const SampleWeight& tap : rows[y]) {
-        AddScaled(source + tap.source * source_size, tap.weight, source_size, line.data());
-      }
+      SumTaps(rows[y], source, source_size, line.data());
       float* pixel = channels > kPixelLanes ? output + y * size : narrow.data();
       for (const std::vector<SampleWeight>& taps : columns) {
         if (channels > kPixelLanes) {
-          std::fill_n(pixel, channels, 0.0f);
-          for (const SampleWeight& tap : taps) {
-            AddScaled(&line[tap.source * channels], tap.weight, channels, pixel);
-          }
+          SumTaps(taps, line.data(), channels, pixel);
         } else {
           Pixel sum = {};
           for (const SampleWeight& tap : taps)
@@ -59,7 +66,8 @@ void ResampleRows(const float* source, int64_t width, int64_t channels, const Ax
   }
 }
 
-void InterpolateRows(const float* source, int64_t width, int64_t channels,
+template <typename T>
+void InterpolateRows(const T* source, int64_t width, int64_t channels,
                      const std::vector<Lerp>& rows, const std::vector<Lerp>& columns, int64_t begin,
                      int64_t end, float* output) {
   // An output row mixes two neighbouring source rows, so one slot for each parity keeps both.
@@ -78,7 +86,7 @@ void InterpolateRows(const float* source, int64_t width, int64_t channels,
     float* line = &lines[y % 2 * (line_size + kPixelLanes)];
     if (held[y % 2] == y) return line;
     held[y % 2] = y;
-    const float* row = source + y * width * channels;
+    const T* row = source + y * width * channels;
     float* pixel = line;
     const Lerp* column = columns.data();
     for (const Lerp* last = column + vector_columns; column < last; ++column, pixel += channels) {
@@ -91,11 +99,18 @@ void InterpolateRows(const float* source, int64_t width, int64_t channels,
     }
     return line;
   };
-  for (int64_t y = begin; y < end; ++y) {
-    Interpolate(widened(rows[y].low), widened(rows[y].high), rows[y].fraction, line_size,
-                output + y * line_size);
-  }
+  Vectorized([&] {
+    for (int64_t y = begin; y < end; ++y) {
+      Interpolate(widened(rows[y].low), widened(rows[y].high), rows[y].fraction, line_size,
+                  output + y * line_size);
+    }
+  });
 }
+
+template void InterpolateRows(const float*, int64_t, int64_t, const std::vector<Lerp>&,
+                              const std::vector<Lerp>&, int64_t, int64_t, float*);
+template void InterpolateRows(const uint8_t*, int64_t, int64_t, const std::vector<Lerp>&,
+                              const std::vector<Lerp>&, int64_t, int64_t, float*);
 
 void CopyNearestRows(const char* source, int64_t width, int64_t pixel_bytes, const AxisTaps& rows,
                      const AxisTaps& columns, int64_t begin, int64_t end, char* output) {

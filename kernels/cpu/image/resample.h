@@ -23,7 +23,9 @@ struct Lerp {
 // Each of these writes the output rows [begin, end) of an image whose source has `width` columns.
 void ResampleRows(const float* source, int64_t width, int64_t channels, const AxisTaps& rows,
                   const AxisTaps& columns, int64_t begin, int64_t end, float* output);
-void InterpolateRows(const float* source, int64_t width, int64_t channels,
+// T is float or uint8_t.
+template <typename T>
+void InterpolateRows(const T* source, int64_t width, int64_t channels,
                      const std::vector<Lerp>& rows, const std::vector<Lerp>& columns, int64_t begin,
                      int64_t end, float* output);
 // `pixel_bytes` are copied from each position's first tap.

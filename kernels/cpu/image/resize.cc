@@ -171,17 +171,18 @@ Status AllocateResized(KernelContext& context) {
 }
 
 // Calls `rows(source image, first row, end row, output image)` over the batch, in parallel.
-template <typename T, typename Rows>
+template <typename T, typename Out = T, typename Rows>
 void ForEachRowRange(KernelContext& context, const Tensor& images, Tensor& output,
                      const Rows& rows) {
   const int64_t batch = output.dim(0), height = output.dim(1);
   const int64_t source_size = images.byte_size() / sizeof(T) / batch;
-  const int64_t output_size = output.byte_size() / sizeof(T) / batch;
+  const int64_t output_size = output.byte_size() / sizeof(Out) / batch;
   const double row_cost = 2.0 * output.dim(2) * output.dim(3);
   context.pool().ParallelFor(batch * height, row_cost, [&](int64_t begin, int64_t end) {
     for (int64_t image = begin / height; image * height < end; ++image) {
       rows(images.data<T>() + image * source_size, std::max<int64_t>(begin - image * height, 0),
-           std::min(end - image * height, height), output.mutable_data<T>() + image * output_size);
+           std::min(end - image * height, height),
+           output.mutable_data<Out>() + image * output_size);
     }
   });
 }
@@ -216,15 +217,19 @@ Status ResizeBilinear(KernelContext& context) {
   GN_RETURN_IF_ERROR(AllocateResized(context));
   for (int i = 1; i < context.num_outputs(); ++i) context.output(i) = context.input(i + 1);
   if (context.output(0).size() == 0) return OkStatus();
-  GN_ASSIGN_OR_RETURN(const Tensor images, context.InputAs(0, DType::kFloat));
+  // A photograph is mostly skipped, so converting all of it would take longer than the rest.
+  const bool reads_bytes = context.input(0).dtype() == DType::kUint8;
+  GN_ASSIGN_OR_RETURN(const Tensor images,
+                      context.InputAs(0, reads_bytes ? DType::kUint8 : DType::kFloat));
   if (images.shape() == context.output(0).shape()) return context.SetOutputConverted(0, images);
   GN_ASSIGN_OR_RETURN(Tensor result, FloatResult(context));
   const std::vector<Lerp> rows = Lerps(Axis(context, 0, images.dim(1), result.dim(1)));
   const std::vector<Lerp> columns = Lerps(Axis(context, 1, images.dim(2), result.dim(2)));
-  ForEachRowRange<float>(
-      context, images, result, [&](const float* source, int64_t begin, int64_t end, float* output) {
-        InterpolateRows(source, images.dim(2), images.dim(3), rows, columns, begin, end, output);
-      });
+  const auto interpolate = [&](const auto* source, int64_t begin, int64_t end, float* output) {
+    InterpolateRows(source, images.dim(2), images.dim(3), rows, columns, begin, end, output);
+  };
+  reads_bytes ? ForEachRowRange<uint8_t, float>(context, images, result, interpolate)
+              : ForEachRowRange<float>(context, images, result, interpolate);
   return context.SetOutputConverted(0, result);
 }
 

@@ -116,16 +116,19 @@ Status CropAndResizeGradImage(KernelContext& context) {
   GN_ASSIGN_OR_RETURN(Tensor result, Tensor::Zeros(DType::kFloat, context.output(0).shape()));
   GN_ASSIGN_OR_RETURN(const Crops crops, Crops::Parse(context, 1, result.shape(), grads.shape()));
   float* out = result.mutable_data<float>();
+  const auto spread = [out, in = grads.data<float>(), channels = grads.dim(3)](const CropPixel& p) {
+    const auto add = [&](int64_t corner, float share) {
+      MapBlock(
+          out + corner, channels, [share](float sum, float grad) { return sum + share * grad; },
+          out + corner, in + p.offset);
+    };
+    add(p.top_left, (1 - p.right) * (1 - p.down));
+    add(p.top_right, p.right * (1 - p.down));
+    add(p.bottom_left, (1 - p.right) * p.down);
+    add(p.bottom_right, p.right * p.down);
+  };
   for (int64_t box = 0; box < grads.dim(0) && grads.size() > 0; ++box) {
-    crops.ForEachPixel(box, [&](const CropPixel& p) {
-      for (int64_t c = 0; c < grads.dim(3); ++c) {
-        const float grad = grads.data<float>()[p.offset + c];
-        out[p.top_left + c] += (1 - p.right) * (1 - p.down) * grad;
-        out[p.top_right + c] += p.right * (1 - p.down) * grad;
-        out[p.bottom_left + c] += (1 - p.right) * p.down * grad;
-        out[p.bottom_right + c] += p.right * p.down * grad;
-      }
-    });
+    Vectorized([&] { crops.ForEachPixel(box, spread); });
   }
   return context.SetOutputConverted(0, result);
 }

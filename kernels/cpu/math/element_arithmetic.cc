@@ -208,10 +208,10 @@ void AddLogic(ElementLoopTable& table) {
   table.Add<2, GN_INTEGERS>(kBitwiseOr, kCheap, std::bit_or<>());
   table.Add<2, GN_INTEGERS>(kBitwiseXor, kCheap, std::bit_xor<>());
   // The last operand of these is the bit width of the node's type, which may be a narrower one.
-  table.Add<3, GN_WIDE_INTEGERS>(kLeftShift, kCheap, []<typename T>(T x, T y, T width) -> T {
+  table.AddVectorized<3, GN_INTEGERS>(kLeftShift, kCheap, []<typename T>(T x, T y, T width) -> T {
     return Wrapping(x) << Clip<T>(y, 0, width - 1);
   });
-  table.Add<3, GN_WIDE_INTEGERS>(kRightShift, kCheap, []<typename T>(T x, T y, T width) -> T {
+  table.AddVectorized<3, GN_INTEGERS>(kRightShift, kCheap, []<typename T>(T x, T y, T width) -> T {
     return x >> Clip<T>(y, 0, width - 1);
   });
   table.Add<2, GN_WIDE_INTEGERS>(kPopulationCount, kCheap, [](auto x, auto width) -> uint8_t {

@@ -184,6 +184,16 @@ void AddSpecialFunctions(ElementLoopTable& table) {
   of_float(kNdtri, [](float p) { return QuickNormalQuantile(p); });
   of_float(kBesselI0e, [](float x) { return QuickScaledBesselI(0, x); });
   of_float(kBesselI1e, [](float x) { return QuickScaledBesselI(1, x); });
+  of_float(kBesselK0e, [](float x) { return QuickScaledBesselK(0, x); });
+  of_float(kBesselK1e, [](float x) { return QuickScaledBesselK(1, x); });
+  of_float(kBesselI0, [](float x) -> float {
+    return QuickScaledBesselI(0, x) * std::exp(std::abs(double{x}));
+  });
+  of_float(kBesselI1, [](float x) -> float {
+    return QuickScaledBesselI(1, x) * std::exp(std::abs(double{x}));
+  });
+  of_float(kBesselK0, [](float x) { return QuickScaledBesselK(0, x) * std::exp(-x); });
+  of_float(kBesselK1, [](float x) { return QuickScaledBesselK(1, x) * std::exp(-x); });
   unary(kBesselK0e, [](double x) { return ScaledBesselK(0, x); });
   unary(kBesselK1e, [](double x) { return ScaledBesselK(1, x); });
   unary(kBesselK0, [](double x) { return ScaledBesselK(0, x) * std::exp(-x); });

@@ -14,14 +14,14 @@ using EightFloats = float __attribute__((vector_size(32)));
 using FourDoubles = double __attribute__((vector_size(32)));
 
 // The names are those of the x86 vector function ABI, for AVX2.
-#define GN_VECTOR_FUNCTIONS(X)                                                                  \
-  X(Acos, acos)                                                                                 \
-  X(Acosh, acosh)                                                                               \
-  X(Asin, asin)                                                                                 \
-  X(Asinh, asinh)                                                                               \
-  X(Atan, atan) X(Atanh, atanh) X(Cos, cos) X(Cosh, cosh) X(Erf, erf) X(Erfc, erfc) X(Exp, exp) \
-      X(Expm1, expm1) X(Log, log) X(Log1p, log1p) X(Sin, sin) X(Sinh, sinh) X(Tan, tan)         \
-          X(Tanh, tanh)
+#define GN_VECTOR_FUNCTIONS(X)                                                                    \
+  X(Acos, acos)                                                                                   \
+  X(Acosh, acosh)                                                                                 \
+  X(Asin, asin)                                                                                   \
+  X(Asinh, asinh)                                                                                 \
+  X(Atan, atan)                                                                                   \
+  X(Atanh, atanh) X(Cos, cos) X(Cosh, cosh) X(Erf, erf) X(Erfc, erfc) X(Exp, exp) X(Expm1, expm1) \
+      X(Log, log) X(Log1p, log1p) X(Sin, sin) X(Sinh, sinh) X(Tan, tan) X(Tanh, tanh)
 #define GN_DECLARE(Name, name)                                     \
   EightFloats Float##Name(EightFloats) asm("_ZGVdN8v_" #name "f"); \
   FourDoubles Double##Name(FourDoubles) asm("_ZGVdN4v_" #name);
@@ -89,6 +89,28 @@ void TimesFunctionLoop(const Operand* operands, void* output, int64_t count) {
   }
 }
 
+void ComplexExpLoop(const Operand* operands, void* output, int64_t count) {
+  constexpr int64_t kSize = OperandBlocks<float>::kSize;
+  float scales[kSize], cosines[kSize], sines[kSize];
+  for (int64_t first = 0; first < count; first += kSize) {
+    const int64_t size = std::min(count - first, kSize);
+    const Complex64* z = static_cast<const Complex64*>(operands[0].data) + first;
+    for (int64_t i = 0; i < size; ++i) {
+      scales[i] = z[i].real();
+      sines[i] = z[i].imag();
+    }
+    MapFloats(FindFloatLoop(ScalarFunction::kExp), scales, scales, size);
+    MapFloats(VectorFunctionLoop<float, EightFloats, FloatCos, 0>, sines, cosines, size);
+    MapFloats(VectorFunctionLoop<float, EightFloats, FloatSin, 0>, sines, sines, size);
+    for (int64_t i = 0; i < size; ++i) {
+      const Complex64 power(scales[i] * cosines[i], scales[i] * sines[i]);
+      // The library knows what infinities give.
+      static_cast<Complex64*>(output)[first + i] =
+          std::isfinite(power.real()) ? power : Complex64(std::exp(Complex128(z[i])));
+    }
+  }
+}
+
 }  // namespace
 
 void AddVectorMathLoops(ElementLoopTable& table) {
@@ -97,6 +119,7 @@ void AddVectorMathLoops(ElementLoopTable& table) {
   GN_VECTOR_FUNCTIONS(GN_ADD)
 #undef GN_ADD
   AddBoth<FloatAtan2, DoubleAtan2, 0, 1>(table, kAtan2);
+  table.AddLoop(kExp, {ComplexExpLoop, DType::kComplex64, DType::kComplex64, 3 * kCost});
   const auto add = [&](ScalarFunction function, FlatLoop loop) {
     table.AddLoop(function, {loop, DType::kFloat, DType::kFloat, kCost});
   };

@@ -54,10 +54,17 @@ Status ReduceUnsorted(KernelContext& context, Combination how) {
   GN_ASSIGN_OR_RETURN(const Combiner combine, Combiner::For(how, output.dtype()));
   GN_ASSIGN_OR_RETURN(const Tensor ids, IndexInput(context, 1));
   const int64_t length = RowLength(output);
+  // A call for each element would cost more than the sum.
+  const bool adds_floats = how == kAdd && length == 1 && output.dtype() == DType::kFloat;
   for (int64_t i = 0; i < ids.size(); ++i) {
     const int64_t id = ids.data<int64_t>()[i];
     GN_REQUIRE(id < output.dim(0), "segment ", id, " is not below ", output.dim(0));
-    if (id >= 0) combine(context.input(0), i * length, output, id * length, length);
+    if (id < 0) continue;
+    if (adds_floats) {
+      output.mutable_data<float>()[id] += context.input(0).data<float>()[i];
+    } else {
+      combine(context.input(0), i * length, output, id * length, length);
+    }
   }
   return OkStatus();
 }

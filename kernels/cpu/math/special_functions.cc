@@ -132,6 +132,17 @@ float QuickScaledBesselI(int order, float x) {
   return static_cast<float>(kTables[order](t) * std::sqrt(t) * (order ? x * t : 1));
 }
 
+// Both are smooth in log(x).
+float QuickScaledBesselK(int order, float x) {
+  constexpr double kReach = 12;
+  static const SmoothTable kTables[] = {
+      {2 * kReach, [](double u) { return ScaledBesselK(0, std::exp(u - kReach)); }},
+      {2 * kReach, [](double u) { return ScaledBesselK(1, std::exp(u - kReach)); }}};
+  const double u = std::log(double{x});
+  return static_cast<float>(std::abs(u) < kReach ? kTables[order](u + kReach)
+                                                 : ScaledBesselK(order, x));
+}
+
 double LogGamma(double x) {
   int sign = 0;
   return ::lgamma_r(x, &sign);
@@ -178,7 +189,9 @@ double HurwitzZeta(double s, double q) {
     sum = std::pow(-1, s) * (HurwitzZeta(s, 1 - fraction) - HurwitzZeta(s, 1 - q));
     q = fraction;
   }
-  for (; q < direct_end; q += 1) sum += std::pow(q, -s);
+  // A small whole power, as a polygamma's is, needs only a few multiplications.
+  const int whole = IsWhole(s) && s <= 8 ? static_cast<int>(s) : 0;
+  for (; q < direct_end; q += 1) sum += whole ? __builtin_powi(1 / q, whole) : std::pow(q, -s);
   const double power = std::pow(q, -s);
   if (power == 0) return sum;
   sum += power * (q / (s - 1) + 0.5);

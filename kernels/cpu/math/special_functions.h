@@ -36,5 +36,6 @@ double ScaledBesselK(int order, double x);
 float QuickInverseErf(float x);
 float QuickNormalQuantile(float p);
 float QuickScaledBesselI(int order, float x);
+float QuickScaledBesselK(int order, float x);
 
 }  // namespace grapnel

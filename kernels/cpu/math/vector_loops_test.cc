@@ -99,6 +99,8 @@ TEST(SpecialFunctions, TablesKeepAFloatsPrecision) {
   for (float x = 1e-30f; x < 1e30f; x *= 1.03f) {
     for (const int order : {0, 1})
       expect_near(QuickScaledBesselI(order, -x), ScaledBesselI(order, -x), x);
+    for (const int order : {0, 1})
+      expect_near(QuickScaledBesselK(order, x), ScaledBesselK(order, x), x);
     for (const float p : {x, 1 - x}) {
       if (p <= 0 || p >= 1) continue;
       expect_near(QuickInverseErf(-p), InverseErf(-p), p);

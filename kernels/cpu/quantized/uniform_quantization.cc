@@ -1,8 +1,12 @@
 // Conversions of the quantized form in which a value is (code - zero point) * scale.
+#include "kernels/compute/simd/vectorized.h"
+
+// After vectorized.h, which sets an option.
 #include <algorithm>
 #include <cmath>
 
 #include "kernels/cpu/quantized/quantized_range.h"
+#include "kernels/cpu/quantized/slice_map.h"
 
 namespace grapnel {
 namespace {
@@ -32,6 +36,17 @@ class Quantization {
   int64_t axis() const { return axis_; }
   float scale(int64_t slice) const { return scales_.data<float>()[axis_ < 0 ? 0 : slice]; }
   int64_t zero_point(int64_t slice) const { return zero_points_.IntAt(axis_ < 0 ? 0 : slice); }
+  // For each slice, its scale or the reciprocal, and its zero point.
+  template <typename T>
+  SliceParameters<T, 2> Parameters(bool inverts) const {
+    SliceParameters<T, 2> parameters;
+    for (int64_t i = 0; i < scales_.size(); ++i) {
+      parameters.push_back({inverts ? 1 / scale(i) : scale(i), static_cast<T>(zero_point(i))});
+    }
+    return parameters;
+  }
+  int32_t lowest() const { return std::clamp<int64_t>(lowest_, INT32_MIN, INT32_MAX); }
+  int32_t highest() const { return std::clamp<int64_t>(highest_, INT32_MIN, INT32_MAX); }
   int32_t Code(int64_t slice, int64_t steps) const {
     return static_cast<int32_t>(std::max(lowest_, std::min(steps + zero_point(slice), highest_)));
   }
@@ -49,55 +64,98 @@ class Quantization {
   int64_t axis_, lowest_, highest_;
 };
 
-// Sets output 0 to `function(slice, element)` of each element of input 0.
-template <typename From, typename To, typename Function>
-Status MapSlices(KernelContext& context, int64_t axis, const Function& function) {
+Status CheckTypes(const KernelContext& context, bool from_float, bool to_float) {
   const DType from = context.input(0).dtype(), to = context.output_type(0);
-  GN_REQUIRE((std::is_same_v<From, float> ? from == DType::kFloat : IsQuantized(from)) &&
-                 (std::is_same_v<To, float> ? to == DType::kFloat : IsQuantized(to)),
+  GN_REQUIRE((from_float ? from == DType::kFloat : IsQuantized(from)) &&
+                 (to_float ? to == DType::kFloat : IsQuantized(to)),
              "cannot convert ", from, " to ", to);
-  GN_ASSIGN_OR_RETURN(const Tensor x, context.InputAs(0, kDTypeOf<From>));
-  GN_ASSIGN_OR_RETURN(Tensor y, context.Scratch(kDTypeOf<To>, x.shape()));
-  ForEachSliceRun(x, axis, context.pool(), [&](int64_t slice, int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i)
-      y.mutable_data<To>()[i] = function(slice, x.data<From>()[i]);
-  });
-  return context.SetOutputConverted(0, y);
+  return OkStatus();
+}
+
+// `Real` holds every code.
+template <typename Code, typename Real>
+Status QuantizeAs(KernelContext& context, const Quantization& to) {
+  const Tensor& x = context.input(0);
+  GN_ASSIGN_OR_RETURN(
+      Tensor codes,
+      context.Scratch(sizeof(Code) == 1 ? context.output_type(0) : DType::kInt32, x.shape()));
+  const Real lowest = to.lowest(), highest = to.highest();
+  GN_RETURN_IF_ERROR(MapBySlice<float>(
+      context, x, to.axis(), to.Parameters<Real>(/*inverts=*/true), codes.mutable_data<Code>(),
+      [=](float value, Real per_unit, Real zero) {
+        const float steps = std::floor(value * static_cast<float>(per_unit) + 0.5F);
+        const Real code = std::isnan(steps) ? zero : steps + zero;
+        return static_cast<Code>(static_cast<int32_t>(std::max(lowest, std::min(code, highest))));
+      }));
+  return context.SetOutputConverted(0, codes);
 }
 
 Status Quantize(KernelContext& context) {
   GN_ASSIGN_OR_RETURN(const Quantization to, Quantization::Of(context, 1, ""));
-  return MapSlices<float, int32_t>(context, to.axis(), [&](int64_t slice, float value) {
-    return to.Code(slice, TruncateToInt(std::floor(value * (1 / to.scale(slice)) + 0.5F)));
-  });
+  GN_RETURN_IF_ERROR(CheckTypes(context, true, false));
+  constexpr int32_t kWholeFloats = 1 << 24;
+  const bool is_narrow = SizeOf(context.output_type(0)) == 1 &&
+                         std::abs(int64_t{to.lowest()}) < kWholeFloats &&
+                         std::abs(int64_t{to.highest()}) < kWholeFloats;
+  return is_narrow ? QuantizeAs<uint8_t, float>(context, to)
+                   : QuantizeAs<int32_t, double>(context, to);
 }
 
 Status Dequantize(KernelContext& context) {
   GN_ASSIGN_OR_RETURN(const Quantization from, Quantization::Of(context, 1, ""));
-  return MapSlices<int32_t, float>(context, from.axis(), [&](int64_t slice, int32_t code) {
-    return static_cast<float>(code - from.zero_point(slice)) * from.scale(slice);
-  });
+  GN_RETURN_IF_ERROR(CheckTypes(context, false, true));
+  const bool is_narrow = context.input(0).dtype() == DType::kQint8;
+  GN_ASSIGN_OR_RETURN(const Tensor codes,
+                      context.InputAs(0, is_narrow ? DType::kQint8 : DType::kInt32));
+  GN_RETURN_IF_ERROR(context.AllocateOutput(0, codes.shape()));
+  float* values = context.output(0).mutable_data<float>();
+  const auto value_of = [](auto code, auto scale, auto zero) {
+    return static_cast<float>(code - zero) * static_cast<float>(scale);
+  };
+  return is_narrow
+             ? MapBySlice<int8_t>(context, codes, from.axis(),
+                                  from.Parameters<float>(/*inverts=*/false), values, value_of)
+             : MapBySlice<int32_t>(context, codes, from.axis(),
+                                   from.Parameters<double>(/*inverts=*/false), values, value_of);
 }
 
 // The factor is cut to 31 bits, as in TensorFlow, so that the codes agree. Halves round up.
-int64_t Rescaled(int64_t steps, double factor) {
-  int exponent = 0;
-  const int64_t mantissa = std::llround(std::ldexp(std::frexp(factor, &exponent), 31));
-  if (exponent < -31) return 0;
-  const int shift = 31 - std::min(exponent, 30);
-  return static_cast<int64_t>((__int128{steps} * mantissa + (int64_t{1} << (shift - 1))) >> shift);
-}
+class Rescaler {
+ public:
+  explicit Rescaler(double factor) {
+    int exponent = 0;
+    mantissa_ = std::llround(std::ldexp(std::frexp(factor, &exponent), 31));
+    if (exponent < -31) mantissa_ = 0;
+    shift_ = 31 - std::clamp(exponent, -31, 30);
+  }
+
+  int64_t operator()(int64_t steps) const {
+    return static_cast<int64_t>((__int128{steps} * mantissa_ + (int64_t{1} << (shift_ - 1))) >>
+                                shift_);
+  }
+
+ private:
+  int64_t mantissa_;
+  int shift_;
+};
 
 Status Requantize(KernelContext& context) {
   GN_ASSIGN_OR_RETURN(const Quantization from, Quantization::Of(context, 1, "input_"));
   GN_ASSIGN_OR_RETURN(const Quantization to, Quantization::Of(context, 3, "output_"));
   GN_REQUIRE(from.axis() < 0 || to.axis() < 0 || from.axis() == to.axis(), "the input's axis, ",
              from.axis(), ", is not the output's, ", to.axis());
-  return MapSlices<int32_t, int32_t>(
-      context, std::max(from.axis(), to.axis()), [&](int64_t slice, int32_t code) {
-        return to.Code(slice, Rescaled(code - from.zero_point(slice),
-                                       double{from.scale(slice)} / to.scale(slice)));
-      });
+  GN_RETURN_IF_ERROR(CheckTypes(context, false, false));
+  GN_ASSIGN_OR_RETURN(const Tensor x, context.InputAs(0, DType::kInt32));
+  GN_ASSIGN_OR_RETURN(Tensor y, context.Scratch(DType::kInt32, x.shape()));
+  const auto requantize = [&](int64_t slice, int64_t begin, int64_t end) {
+    const Rescaler rescale(double{from.scale(slice)} / to.scale(slice));
+    for (int64_t i = begin; i < end; ++i) {
+      y.mutable_data<int32_t>()[i] =
+          to.Code(slice, rescale(x.data<int32_t>()[i] - from.zero_point(slice)));
+    }
+  };
+  ForEachSliceRun(x, std::max(from.axis(), to.axis()), context.pool(), requantize);
+  return context.SetOutputConverted(0, y);
 }
 
 }  // namespace

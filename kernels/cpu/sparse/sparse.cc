@@ -96,13 +96,16 @@ Status SetOutputsToWindow(KernelContext& context, int first, int stride, const S
   IndexList indices(input.rank());
   std::vector<int64_t> kept;
   Dims index(input.rank());
-  for (int64_t i = 0; i < input.size(); ++i) {
+  const int rank = input.rank();
+  const int64_t* given = input.indices.data();
+  for (int64_t i = 0; i < input.size(); ++i, given += rank) {
     bool inside = true;
-    for (int axis = 0; axis < input.rank(); ++axis) {
-      index[axis] = input.indices[i][axis] - begin[axis];
-      inside &= index[axis] >= 0 && index[axis] < size[axis];
+    for (int axis = 0; axis < rank; ++axis) {
+      inside &=
+          static_cast<uint64_t>(given[axis] - begin[axis]) < static_cast<uint64_t>(size[axis]);
     }
     if (!inside) continue;
+    for (int axis = 0; axis < rank; ++axis) index[axis] = given[axis] - begin[axis];
     indices.Add(index);
     kept.push_back(i);
   }
@@ -178,14 +181,21 @@ struct Member {
 StatusOr<std::vector<Member>> DistinctMembers(KernelContext& context, DimSpan owners,
                                               const Tensor& values) {
   GN_ASSIGN_OR_RETURN(const Tensor keys, OrderKeys(context, values));
-  IndexList pairs(2);
-  for (int64_t i = 0; i < keys.size(); ++i) pairs.Add({owners[i], keys.data<int64_t>()[i]});
+  const std::vector<int64_t> order =
+      IndexList(Tensor::Of<int64_t>({keys.size(), 1}, owners)).SortedOrder();
   std::vector<Member> members;
-  for (const int64_t i : pairs.SortedOrder()) {
-    if (members.empty() || pairs[members.back().first] != pairs[i]) {
-      members.push_back({owners[i], i, i});
+  members.reserve(order.size());
+  std::vector<std::pair<int64_t, int64_t>> set;  // Keys and their places.
+  for (size_t next = 0; next < order.size(); set.clear()) {
+    const int64_t owner = owners[order[next]];
+    for (; next < order.size() && owners[order[next]] == owner; ++next) {
+      set.emplace_back(keys.data<int64_t>()[order[next]], order[next]);
     }
-    members.back().last = i;
+    std::sort(set.begin(), set.end());
+    for (size_t i = 0; i < set.size(); ++i) {
+      if (i == 0 || set[i].first != set[i - 1].first) members.push_back({owner, set[i].second});
+      members.back().last = set[i].second;
+    }
   }
   return members;
 }

@@ -11,6 +11,13 @@
 namespace grapnel {
 namespace {
 
+// The entries of a large table are seldom in the cache, so each is asked for this many keys early.
+constexpr int64_t kAhead = 16;
+
+absl::string_view BytesAt(const Tensor& batch, int64_t entry, int64_t width) {
+  return absl::string_view(batch.data() + entry * width, width);
+}
+
 // The bytes of the `size` elements of one entry. Each string but the last has its length in front.
 std::string Encode(const Tensor& batch, int64_t entry, int64_t size) {
   const int64_t length = size * SizeOf(batch.dtype());
@@ -102,13 +109,10 @@ void LookupTable::FindRange(const Tensor& keys, const Tensor& fallback, int64_t 
     }
     return;
   }
-  // The entries of a large table are seldom in the cache.
-  constexpr int64_t kAhead = 16;
   const int64_t width = key_size_ * SizeOf(spec_.key_type);
-  const auto key_at = [&](int64_t i) { return absl::string_view(keys.data() + i * width, width); };
   for (int64_t i = begin; i < end; ++i) {
-    if (i + kAhead < end) entries_.prefetch(key_at(i + kAhead));
-    find(i, key_at(i));
+    if (i + kAhead < end) entries_.prefetch(BytesAt(keys, i + kAhead, width));
+    find(i, BytesAt(keys, i, width));
   }
 }
 
@@ -145,14 +149,16 @@ Status LookupTable::Store(std::string key, std::string value) {
   const auto growth = static_cast<int64_t>(2 * entries_.capacity() * sizeof(Entries::value_type));
   const bool is_nearly_full = entries_.size() >= entries_.capacity() - entries_.capacity() / 8;
   if (is_nearly_full && growth > MemoryLimit() - MemoryInUse()) return OutOfMemory(growth);
+  const size_t capacity = entries_.capacity();
   const auto [entry, is_new] = entries_.try_emplace(std::move(key));
   if (!is_new && !spec_.is_mutable && entry->second != value) {
     return FailedPrecondition("one key is given two different values");
   }
-  outside_bytes_ +=
+  const int64_t gain =
       HeapBytesOf(value) + (is_new ? HeapBytesOf(entry->first) : -HeapBytesOf(entry->second));
+  outside_bytes_ += gain;
   entry->second.swap(value);
-  return CountMemory();
+  return gain != 0 || entries_.capacity() != capacity ? CountMemory() : OkStatus();
 }
 
 Status LookupTable::Insert(const Tensor& keys, const Tensor& values) {
@@ -160,7 +166,18 @@ Status LookupTable::Insert(const Tensor& keys, const Tensor& values) {
   GN_RETURN_IF_ERROR(CheckValues(keys, values));
   const KernelScope::Entry uncounted(nullptr);  // The table counts its entries itself.
   const std::lock_guard lock(mutex_);
-  for (int64_t i = 0; i < keys.size() / key_size_; ++i) {
+  const bool is_plain = IsPlain(spec_.key_type) && IsPlain(spec_.value_type);
+  const int64_t count = keys.size() / key_size_, key_width = key_size_ * SizeOf(spec_.key_type);
+  for (int64_t i = 0; i < count; ++i) {
+    // Numbers that replace others take no more room.
+    if (is_plain) {
+      if (i + kAhead < count) entries_.prefetch(BytesAt(keys, i + kAhead, key_width));
+      if (const auto found = entries_.find(BytesAt(keys, i, key_width)); found != entries_.end()) {
+        std::string& value = found->second;
+        BytesAt(values, i, std::ssize(value)).copy(value.data(), value.size());
+        continue;
+      }
+    }
     GN_ASSIGN_OR_RETURN(std::string key, KeyAt(keys, i));
     GN_RETURN_IF_ERROR(Store(std::move(key), Encode(values, i, value_size_)));
   }

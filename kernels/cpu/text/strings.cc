@@ -76,19 +76,26 @@ Status SplitRows(KernelContext& context,
   const Tensor& input = context.input(0);
   GN_REQUIRE(input.rank() == 1, "needs a vector, not shape ", input.shape());
   Pieces pieces;
-  IndexList indices(2);
-  int64_t longest = 0;
-  for (int64_t row = 0; row < input.size(); ++row) {
-    PollCancellation();
-    split(input.data<std::string>()[row], pieces);
-    const int64_t count = static_cast<int64_t>(pieces.size()) - indices.size();
-    for (int64_t i = 0; i < count; ++i) indices.Add({row, i});
-    longest = std::max(longest, count);
+  std::vector<int64_t> counts;
+  CancellationPoller poller;
+  for (const std::string& text : input.values<std::string>()) {
+    poller.Count(std::ssize(text) + 1);
+    const int64_t before = std::ssize(pieces);
+    split(text, pieces);
+    counts.push_back(std::ssize(pieces) - before);
   }
-  GN_RETURN_IF_ERROR(context.AllocateOutput(1, {indices.size()}));
+  GN_RETURN_IF_ERROR(context.AllocateOutput(0, {std::ssize(pieces), 2}));
+  GN_RETURN_IF_ERROR(context.AllocateOutput(1, {std::ssize(pieces)}));
   std::string* value = context.output(1).mutable_data<std::string>();
   for (const absl::string_view piece : pieces) value++->append(piece.data(), piece.size());
-  GN_RETURN_IF_ERROR(indices.SetOutput(context, 0));
+  int64_t *index = context.output(0).mutable_data<int64_t>(), longest = 0;
+  for (int64_t row = 0; row < input.size(); ++row) {
+    longest = std::max(longest, counts[row]);
+    for (int64_t i = 0; i < counts[row]; ++i) {
+      *index++ = row;
+      *index++ = i;
+    }
+  }
   return SetOutputToInts(context, 2, {input.size(), longest});
 }
 
@@ -98,9 +105,12 @@ Status StringSplit(KernelContext& context) {
   const bool skips_empty = context.attr("skip_empty").boolean();
   return SplitRows(context, [&](absl::string_view text, Pieces& pieces) {
     if (text.empty()) return;
-    for (const absl::string_view piece : absl::StrSplit(text, absl::ByAnyChar(delimiters))) {
-      if (!piece.empty() || !skips_empty) pieces.push_back(piece);
-    }
+    const auto add = [&](auto delimiter) {
+      for (const absl::string_view piece : absl::StrSplit(text, delimiter)) {
+        if (!piece.empty() || !skips_empty) pieces.push_back(piece);
+      }
+    };
+    delimiters.size() == 1 ? add(delimiters[0]) : add(absl::ByAnyChar(delimiters));
   });
 }
 
@@ -151,10 +161,12 @@ size_t PrefixBytes(absl::string_view text, uint64_t count, bool in_characters) {
 
 Status StringLength(KernelContext& context) {
   GN_ASSIGN_OR_RETURN(const bool in_characters, CountsCharacters(context));
-  return MapStrings<int32_t>(context, [&](const std::string& text, int32_t& length) {
-    length = static_cast<int32_t>(LengthOf(text, in_characters));
-    return OkStatus();
-  });
+  GN_RETURN_IF_ERROR(context.AllocateOutput(0, context.input(0).shape()));
+  int32_t* length = context.output(0).mutable_data<int32_t>();
+  for (const std::string& text : context.input(0).values<std::string>()) {
+    *length++ = static_cast<int32_t>(LengthOf(text, in_characters));
+  }
+  return OkStatus();
 }
 
 Status Substr(KernelContext& context) {
