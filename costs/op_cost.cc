@@ -4,7 +4,9 @@
 #include <cmath>
 #include <limits>
 
+#include "costs/narrow_rates.h"
 #include "ops/math/scalar_op.h"
+#include "ops/nn/narrow_dense.h"
 #include "proto/device.pb.h"
 
 namespace grapnel {
@@ -99,6 +101,8 @@ KernelCall DescribeKernel(const Workload& workload, const Workload::Op& op) {
     call.dtype = StorageType(port.dtype);
     if (op.work.kind == WorkKind::kReduction || op.outputs.empty()) walked = &port;
   }
+  if (const DType narrow = NarrowTypeOf(workload, op); narrow != DType::kInvalid)
+    call.dtype = narrow;
   if (!op.outputs.empty()) call.output_elements = Bounded(op.outputs[0].elements());
   call.activated_elements = ActivatedElements(*op.node, op.work, call.output_elements);
   call.has_costly_activation = call.activated_elements > 0;
@@ -218,6 +222,8 @@ OpCostModel::Rates OpCostModel::RatesFor(const KernelCall& call) const {
   for (absl::string_view math : {in_tf32 ? kTf32 : "", NameOf(call.dtype)}) {
     if (const double gflops = find(math); gflops > 0) return {math, gflops * 1e3 * share_};
   }
+  if (call.op == kNarrowMatMul || call.op == kNarrowConv2D)
+    return {"float32", find("float32") * GuessedSpeedupOf(call.dtype) * 1e3 * share_};
   // A type without a rate of its own runs as float32, in as many lanes as its width leaves.
   const double lanes = std::min(1.0, 4.0 / std::max(SizeOf(call.dtype), 1));
   return {"float32", find("float32") * lanes * 1e3 * share_};

@@ -6,6 +6,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_format.h"
+#include "costs/narrow_rates.h"
 #include "proto/device.pb.h"
 
 namespace grapnel {
@@ -134,7 +135,9 @@ class StepBuilder {
 
   double PackedBytes(int index, const proto::DeviceProfile& profile) const {
     const KernelCall& call = calls_[index];
-    if (!call.is_gemm()) return 0;
+    // Narrow weights are packed as they are stored.
+    if (!call.is_gemm() || NarrowTypeOf(workload_, workload_.ops[index]) != DType::kInvalid)
+      return 0;
     for (const proto::DeviceProfile::Packing& packing : profile.packings()) {
       if ((packing.op().empty() || packing.op() == call.op) &&
           (!packing.window() || packing.window() == call.work.window) &&
@@ -246,7 +249,8 @@ void Assess(const Workload& workload, const Machine& machine, Prediction& predic
     const Prediction::NodeRun& run = prediction.nodes[i];
     const proto::DeviceProfile& profile = *machine.devices[run.device].profile;
     const OpCost& cost = run.cost;
-    const bool is_guess = workload.ops[i].guesses && !run.is_measured;
+    const bool is_guess = !run.is_measured && (workload.ops[i].guesses ||
+                                               HasGuessedRate(workload, workload.ops[i], profile));
     const double error = profile.error() > 0 ? profile.error() : kUnstatedError;
     const double factor = run.is_measured ? 1 : (1 + error) * (is_guess ? kGuessFactor : 1);
     total += cost.total;

@@ -143,8 +143,8 @@ class RuleCandidates {
 };
 
 std::vector<std::string> PassToggles(const PassSettings& settings) {
-  constexpr absl::string_view kChangeMeaning[] = {"autoparallel", "auto_mixed_precision",
-                                                  "debug_stripper", "placement"};
+  constexpr absl::string_view kChangeMeaning[] = {
+      "autoparallel", "auto_mixed_precision", "bf16", "debug_stripper", "int8", "placement"};
   std::vector<std::string> toggles;
   for (const Pass& pass : AllPasses()) {
     const bool is_on = settings.Has(pass.name);

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "formats/graph_def.h"
+#include "optimizers/passes/narrow_layers.h"
 #include "proto/config.pb.h"
 
 namespace grapnel {
@@ -67,6 +68,9 @@ StatusOr<PassSettings> FromRewriterConfig(const Config& config) {
       settings.rules.insert(settings.rules.end(), chosen->rules.begin(), chosen->rules.end());
       continue;
     }
+    // These have no field, but a place among the standard passes.
+    if ((custom.name() == kInt8Pass || custom.name() == kBf16Pass) && !settings.Has(custom.name()))
+      settings.passes.insert(std::ranges::find(settings.passes, "dependency"), custom.name());
     GN_RETURN_IF_ERROR(AddNamedPass(custom.name(), settings));
     for (const auto& [name, value] : custom.parameter_map()) {
       GN_ASSIGN_OR_RETURN(AttrValue parameter, ImportAttr(proto::AttrValue(value)));

@@ -3,6 +3,7 @@
 
 #include "graph/interfaces/alias.h"
 #include "ops/standard_ops.h"
+#include "optimizers/passes/narrow_layers.h"
 #include "optimizers/passes/passes.h"
 #include "optimizers/remap/rules.h"
 
@@ -47,6 +48,10 @@ std::vector<Pass> StandardPasses() {
       {"remap", "remapping", true, "Fuses patterns of ops", Remap, kLast},
       {"loop", "loop_optimization", true,
        "Moves work out of loops, and removes unused loop variables", OptimizeLoops},
+      {kInt8Pass, "", false, "Multiplies by constant weights in 8-bit integers, on a CPU",
+       NarrowLayers, kLast},
+      {kBf16Pass, "", false, "Multiplies by constant weights in bfloat16, on a CPU", NarrowLayers,
+       kLast},
       {"dependency", "dependency_optimization", true,
        "Removes identities, no-ops and redundant control edges", SimplifyDependencies},
       {"memory", "memory_optimization", true,

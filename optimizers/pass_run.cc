@@ -6,6 +6,7 @@
 #include "base/interrupt.h"
 #include "grappler/calls.h"
 #include "grappler/value_facts.h"
+#include "optimizers/passes/narrow_layers.h"
 #include "optimizers/rewriter.h"
 
 namespace grapnel {
@@ -205,7 +206,12 @@ void Scope::Explain(absl::string_view rule, NodeId id, absl::string_view reason)
 std::optional<bool> Scope::ChoiceOf(absl::string_view rule, NodeId id) const {
   std::optional<bool> on;
   for (const RuleChoice& choice : run_.settings().rules) {
-    if (choice.Covers(rule, node(id).name)) on = choice.on;
+    // A layer keeps its precision in every plan, whatever it was fused with and named after.
+    const bool is_its_layer = choice.rule == rule && rule == kNarrowLayerRule &&
+                              std::ranges::any_of(node(id).origins, [&](const std::string& origin) {
+                                return Str(choice.site, "/").starts_with(origin + "/");
+                              });
+    if (is_its_layer || choice.Covers(rule, node(id).name)) on = choice.on;
   }
   return on;
 }

@@ -4,6 +4,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "optimizers/passes/narrow_layers.h"
 #include "optimizers/pipeline.h"
 #include "optimizers/rule.h"
 
@@ -11,7 +12,7 @@ namespace grapnel {
 namespace {
 
 std::vector<std::string> RuleNames() {
-  std::vector<std::string> names;
+  std::vector<std::string> names = {kNarrowLayerRule};
   for (const Rules* rules : {&ArithmeticRules(), &RemapRules()}) {
     for (const Rule& rule : *rules) names.push_back(rule.name);
   }
@@ -78,6 +79,8 @@ Status PassSettings::Select(absl::string_view spec) {
   std::erase_if(names, [&](const std::string& name) { return !std::ranges::count(chosen, name); });
   GN_REQUIRE(choices.empty() || !names.empty(), "'", spec,
              "' chooses rules, but no pass to run them; start it with 'default'");
+  GN_REQUIRE(!std::ranges::count(names, kInt8Pass) || !std::ranges::count(names, kBf16Pass),
+             "the passes int8 and bf16 exclude each other");
   passes = std::move(names);
   rules = std::move(choices);
   return OkStatus();
@@ -87,7 +90,11 @@ bool PassSettings::Has(absl::string_view pass) const { return std::ranges::count
 
 std::string PassSettings::ToString() const {
   if (passes.empty()) return "none";
-  std::string spec = passes == Default().passes ? "default" : absl::StrJoin(passes, ",");
+  const char* narrow = NarrowPassOf(*this);
+  std::vector<std::string> others = passes;
+  if (narrow) std::erase(others, narrow);
+  std::string spec = others == Default().passes ? Str("default", narrow ? Str(",+", narrow) : "")
+                                                : absl::StrJoin(passes, ",");
   for (const RuleChoice& choice : rules) absl::StrAppend(&spec, ",", choice.ToString());
   return spec;
 }

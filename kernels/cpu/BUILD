@@ -9,6 +9,7 @@ grapnel_library(
         "//kernels/compute/simd:vectorized",
         "//kernels/compute/copy",
         "//kernels/compute/dense",
+        "//kernels/compute/narrow",
         "//base/linalg",
         "//formats",
         "//ops",

@@ -7,6 +7,7 @@ void RegisterConvOps(OpRegistry& ops);
 void RegisterFractionalGradientOps(OpRegistry& ops);
 void RegisterFusedDenseOps(OpRegistry& ops);
 void RegisterGeneralConvOps(OpRegistry& ops);
+void RegisterNarrowDenseOps(OpRegistry& ops);
 void RegisterPaddedConvOps(OpRegistry& ops);
 void RegisterPatchOps(OpRegistry& ops);
 void RegisterPerChannelOps(OpRegistry& ops);
@@ -20,6 +21,7 @@ void RegisterNnFamily(OpRegistry& ops) {
   RegisterFractionalGradientOps(ops);
   RegisterFusedDenseOps(ops);
   RegisterGeneralConvOps(ops);
+  RegisterNarrowDenseOps(ops);
   RegisterPaddedConvOps(ops);
   RegisterPatchOps(ops);
   RegisterPerChannelOps(ops);

@@ -4,9 +4,14 @@
 
 #include "graph/interfaces/contraction.h"
 #include "ops/math/scalar_op.h"
+#include "ops/nn/fused_dense.h"
 #include "optimizers/passes/passes.h"
+#include "optimizers/remap/rules.h"
 
 namespace grapnel {
+
+void AddLayerFusionRules(Rules& rules);
+
 namespace {
 
 DType NarrowType(Term root) { return root.target().has_gpu() ? DType::kHalf : DType::kBfloat16; }
@@ -52,7 +57,8 @@ Status MixPrecision(PassRun& run) {
   static const Rules* const rules = new Rules{
       {"narrow_contraction",
        OpsWhere(IsMatMul) | OpSet{"Einsum"_op, "Conv2D"_op, "Conv2DBackpropInput"_op,
-                                  "Conv2DBackpropFilter"_op, "DepthwiseConv2dNative"_op},
+                                  "Conv2DBackpropFilter"_op, "DepthwiseConv2dNative"_op,
+                                  kNativeMatMul, kNativeConv2D, kNativeDepthwise},
        Narrow, Numerics::kRounding},
       {"follow_narrow_inputs",
        OpsWith(kView) | ScalarOpsWith(ScalarOp::kHalfSafe) |
@@ -60,6 +66,13 @@ Status MixPrecision(PassRun& run) {
                  "Identity"_op},
        FollowNarrowInputs, Numerics::kRounding},
   };
+  // `remap` comes later, and takes only float32 layers.
+  if (run.settings().Has("remap")) {
+    Rules layer_rules;
+    AddLayerFoldingRules(layer_rules);
+    AddLayerFusionRules(layer_rules);
+    GN_RETURN_IF_ERROR(run.ApplyRules(layer_rules));
+  }
   return run.ApplyRules(*rules);
 }
 

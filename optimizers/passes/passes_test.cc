@@ -261,6 +261,10 @@ TEST(OptionalPasses, RewriteOnlyWhatTheyAreFor) {
                   Target::kNative, false, 0.05},
                  {"narrow_contraction", "a = float64[2,2]{1}\n y = MatMul(a, a)", ""},
                  {"follow_narrow_inputs", WithX("y = Relu(x)"), ""}});
+  const Module fused =
+      CheckRewrite("auto_mixed_precision,remap",
+                   {"narrow_contraction", WithX(dense), "*", Target::kNative, false, 0.05});
+  EXPECT_EQ(CountOps(fused.graph, "_NativeMatMul"), 1);
   CheckRewrites(
       "debug_stripper",
       {{"strip_debug_op", WithX("y = CheckNumerics(x, message='m')"), "Identity(x)"},

@@ -66,7 +66,7 @@ struct Kernel {
     is_free = spec && (spec->traits & kFree);
     contractions = spec && spec->As<Contraction>() ? 1 : 0;
     if (is_internal) {
-      for (const char* word : {"_", "Mkl", "OneDnn", "Native", "Fused", "Padded"}) {
+      for (const char* word : {"_", "Mkl", "OneDnn", "Native", "Narrow", "Fused", "Padded"}) {
         absl::ConsumePrefix(&traced, word);
       }
       contractions = absl::StrContains(traced, "MatMul") || absl::StrContains(traced, "Conv") ||

@@ -6,6 +6,7 @@
 #include "kernels/compute/dense/channel_loops.h"
 #include "kernels/compute/simd/float_loops.h"
 #include "ops/math/scalar_op.h"
+#include "ops/nn/narrow_dense.h"
 
 namespace grapnel {
 namespace {
@@ -62,8 +63,9 @@ StatusOr<FusedEpilogue> FusedEpilogue::Of(const KernelSetup& setup) {
   }
   const bool other_layout = node.attrs["data_format"].string() == "NCHW" ||
                             node.attrs["filter_format"].string().starts_with("OI");
-  if (other_layout ||
-      std::ranges::count(setup.input_types, DType::kFloat) != setup.input_types.size()) {
+  const int narrow_inputs = node.As<NarrowContraction>() ? 1 : 0;
+  if (other_layout || std::ranges::count(setup.input_types, DType::kFloat) + narrow_inputs <
+                          std::ssize(setup.input_types)) {
     return Unimplemented("fused ops need float32, float16 or bfloat16, with the channels last");
   }
   return epilogue;

@@ -11,6 +11,7 @@ void RegisterFractionalGradientKernels(KernelRegistry& kernels);
 void RegisterGeneralConvKernels(KernelRegistry& kernels);
 void RegisterLossKernels(KernelRegistry& kernels);
 void RegisterOptimizerKernels(KernelRegistry& kernels);
+void RegisterNarrowDenseKernels(KernelRegistry& kernels);
 void RegisterPaddedConvKernels(KernelRegistry& kernels);
 void RegisterPatchKernels(KernelRegistry& kernels);
 void RegisterPerChannelKernels(KernelRegistry& kernels);
@@ -29,6 +30,7 @@ void RegisterNnFamily(KernelRegistry& kernels) {
   RegisterGeneralConvKernels(kernels);
   RegisterLossKernels(kernels);
   RegisterOptimizerKernels(kernels);
+  RegisterNarrowDenseKernels(kernels);
   RegisterPaddedConvKernels(kernels);
   RegisterPatchKernels(kernels);
   RegisterPerChannelKernels(kernels);

@@ -1,0 +1,130 @@
+// A task is a block of rows times some strips of columns. A worker narrows a block into its own
+// memory, and keeps it for its next tasks: so no thread waits for another.
+#include "kernels/compute/narrow/narrow_gemm.h"
+
+#include <cstring>
+
+#include "kernels/compute/dense/partition.h"
+#include "kernels/compute/dense/tasks.h"
+#include "kernels/compute/simd/float_loops.h"
+
+namespace grapnel {
+namespace {
+
+constexpr int64_t kMaxBlockRows = 132;
+// Leaves room in the second-level cache for two strips.
+constexpr int64_t kMaxBlockBytes = 320 << 10;
+// With this many rows, a thread has time to fetch all of `b` for itself.
+constexpr int64_t kRowsToHideFetch = 48;
+// In multiply-adds: the least that is worth a thread, and the most between two polls.
+constexpr double kMinTaskWork = 256 << 10;
+constexpr double kMaxTaskWork = 64 << 20;
+constexpr int kTasksPerThread = 8;
+
+class Multiplier {
+ public:
+  Multiplier(const NarrowGemm& gemm, int threads)
+      : p_(gemm),
+        n_(gemm.b.columns()),
+        plane_stride_(RoundUp(gemm.b.words() * 4, kLineBytes)),
+        row_stride_(kLineBytes + gemm.loops.planes * plane_stride_) {
+    // A GEMM of few rows is bound by reading `b`.
+    const double work = static_cast<double>(std::max<int64_t>(p_.m, 4)) * p_.b.rows() * n_;
+    if (work < 2 * kMinTaskWork) threads = 1;
+    const int64_t max_rows =
+        std::clamp<int64_t>(kMaxBlockBytes / row_stride_, p_.loops.tile_rows, kMaxBlockRows);
+    const int64_t strips = CeilDiv(n_, kStripColumns);
+    const int64_t rows_for_thread = strips < 2 * threads ? p_.loops.tile_rows : kRowsToHideFetch;
+    blocks_ = std::max(CeilDiv(p_.m, max_rows), std::min<int64_t>(threads, p_.m / rows_for_thread));
+    if (blocks_ > threads) blocks_ = std::min(RoundUp(blocks_, threads), p_.m);
+    const double wanted = std::min<double>(work / kMinTaskWork, threads * kTasksPerThread);
+    const double tasks = std::max({work / kMaxTaskWork, threads > 1 ? wanted : 0, 1.0});
+    parts_ = CeilDiv(std::min<double>(tasks, strips * blocks_), blocks_);
+    if (blocks_ < threads) parts_ = std::min(RoundUp(parts_, threads), strips);
+  }
+
+  int64_t tasks() const { return blocks_ * parts_; }
+  // A line for the number of the block that it holds, a row in float32, and that block.
+  int64_t worker_bytes() const { return RowsOffset() + CeilDiv(p_.m, blocks_) * row_stride_; }
+  static void Clear(char* memory) { HeldBlock(memory) = -1; }
+
+  void Compute(int64_t task, char* memory) const {
+    const int64_t block = task / parts_;
+    const IndexRange rows = PartOf(p_.m, blocks_, block);
+    if (std::exchange(HeldBlock(memory), block) != block) Narrow(rows, memory);
+    const IndexRange columns = PartOf(n_, parts_, task % parts_, kStripColumns);
+    for (int64_t column = columns.begin; column < columns.end; column += kStripColumns)
+      MultiplyStrip(memory + RowsOffset(), rows, column);
+    Activate(rows, columns);
+  }
+
+ private:
+  static int64_t& HeldBlock(char* memory) { return *reinterpret_cast<int64_t*>(memory); }
+  int64_t RowsOffset() const { return kLineBytes + p_.b.depth() * sizeof(float); }
+
+  void Narrow(IndexRange rows, char* memory) const {
+    float* const buffer = reinterpret_cast<float*>(memory + kLineBytes);
+    char* row = memory + RowsOffset();
+    for (int64_t i = rows.begin; i < rows.end; ++i, row += row_stride_) {
+      const float scale = p_.loops.encode(p_.row_at(i, buffer), p_.b.rows(), p_.b.factors(), buffer,
+                                          row + kLineBytes);
+      std::memcpy(row, &scale, sizeof scale);
+      if (p_.loops.spread) p_.loops.spread(row + kLineBytes, plane_stride_);
+    }
+  }
+
+  void MultiplyStrip(const char* narrowed, IndexRange rows, int64_t column) const {
+    const int64_t offset = rows.begin * n_ + column;
+    const int64_t upcoming = std::clamp<int64_t>(n_ - column - kStripColumns, 0, kStripColumns);
+    const Epilogue& epilogue = p_.epilogue;
+    p_.loops.multiply({.rows = narrowed,
+                       .row_count = rows.size(),
+                       .row_stride = row_stride_,
+                       .plane_stride = plane_stride_,
+                       .panels = p_.b.panel(column / kPanelColumns),
+                       .panel_stride = p_.b.panel_stride(),
+                       .words = p_.b.words(),
+                       .columns = std::min<int64_t>(kStripColumns, n_ - column),
+                       .c = p_.c + offset,
+                       .c_stride = n_,
+                       .bias = epilogue.bias ? epilogue.bias + column : nullptr,
+                       .residual = epilogue.residual ? epilogue.residual + offset : nullptr,
+                       .upcoming_bytes = CeilDiv(upcoming, kPanelColumns) * p_.b.panel_stride()});
+  }
+
+  void Activate(IndexRange rows, IndexRange columns) const {
+    const Activation& activation = p_.epilogue.activation;
+    if (!activation.function) return;
+    const int64_t at_once = columns.size() == n_ ? rows.size() : 1;
+    for (int64_t i = rows.begin; i < rows.end; i += at_once) {
+      float* const values = p_.c + i * n_ + columns.begin;
+      MapFloats(activation.function, values, activation.alpha, values, at_once * columns.size());
+    }
+  }
+
+  const NarrowGemm& p_;
+  const int64_t n_, plane_stride_, row_stride_;
+  int64_t blocks_, parts_;
+};
+
+}  // namespace
+
+Status Multiply(const NarrowGemm& gemm, const StepEnvironment& step) {
+  if (gemm.m == 0) return OkStatus();
+  const Multiplier multiplier(gemm, step.pool->size());
+  const int64_t workers = multiplier.tasks() > 1 ? step.pool->size() : 1;
+  const int64_t bytes = multiplier.worker_bytes();
+  GN_ASSIGN_OR_RETURN(Tensor scratch,
+                      Tensor::Allocate(DType::kInt8, {workers, bytes}, *step.allocator));
+  char* const memory = scratch.mutable_data();
+  for (int64_t worker = 0; worker < workers; ++worker) Multiplier::Clear(memory + worker * bytes);
+  if (multiplier.tasks() == 1) {
+    multiplier.Compute(0, memory);
+    return OkStatus();
+  }
+  return RunTasks(
+      *step.pool, *step.cancellation, multiplier.tasks(),
+      [&](int64_t task, int worker) { multiplier.Compute(task, memory + worker * bytes); });
+}
+
+}  // namespace grapnel
