@@ -50,6 +50,13 @@ void AddTensorFlowOptions(OptionTable& options, TensorFlowOptions& tensorflow) {
   options.BeginGroup();
 }
 
+void AddPrecisionOption(OptionTable& options, workflows::Precision& precision) {
+  options.Choice(
+      "precision", {"float32", "bf16", "int8"},
+      "What layers with constant weights multiply in, on a CPU (default: float32)",
+      [&precision](size_t index) { precision = static_cast<workflows::Precision>(index); });
+}
+
 void AddSideOptions(OptionTable& options, std::string name, workflows::SideSettings& side,
                     std::string help) {
   const auto own = std::make_shared<OptionTable>();

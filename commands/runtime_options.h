@@ -13,5 +13,6 @@ void AddTensorFlowOptions(OptionTable& options, TensorFlowOptions& tensorflow);
 // An option that takes those above, and the threads, as entries for one side of a comparison.
 void AddSideOptions(OptionTable& options, std::string name, workflows::SideSettings& side,
                     std::string help);
+void AddPrecisionOption(OptionTable& options, workflows::Precision& precision);
 
 }  // namespace grapnel::commands

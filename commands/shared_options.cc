@@ -103,6 +103,10 @@ void AddScenario(Command& command, Scenario& scenario) {
   options.Switch("fast_math", scenario.passes.fast_math,
                  "Allows rules that are right only for finite values");
 
+  AddPrecisionOption(options, scenario.passes.precision);
+  options.Number("max_error", scenario.passes.max_error,
+                 "Keeps layers in float32 until --data's outputs are this near: 0.01 for 1%");
+
   options.BeginGroup("Running");
   AddRuntimeOptions(options, scenario.cluster);
   AddDeviceOptions(options, scenario);

@@ -10,9 +10,11 @@
 #include "base/clock.h"
 #include "base/interrupt.h"
 #include "experiments/input_variants.h"
+#include "experiments/precision.h"
 #include "experiments/reference.h"
 #include "experiments/request_comparison.h"
 #include "grappler/request_set.h"
+#include "optimizers/passes/narrow_layers.h"
 
 namespace grapnel {
 namespace {
@@ -303,6 +305,10 @@ StatusOr<Comparison> CompareResults(const ClusterFactory& factory, const Variant
                                     const Progress& progress) {
   GN_ASSIGN_OR_RETURN(Recorder first, SeededRecorder(factory, a));
   GN_ASSIGN_OR_RETURN(Recorder second, SeededRecorder(factory, b));
+  for (const PassSettings* passes : {&b.passes, &a.passes}) {
+    if (!NarrowPassOf(*passes)) continue;
+    return CompareWithin(MaxErrorOf(*passes), {first, a.item}, {second, b.item}, seconds, progress);
+  }
   const int steps = std::max(first.steps_needed(), second.steps_needed());
   Comparison outputs;
   const bool has_requests = a.item.requests || b.item.requests;

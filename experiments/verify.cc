@@ -4,10 +4,13 @@
 
 #include "engine/callable.h"
 #include "engine/compile.h"
+#include "experiments/ab.h"
 #include "experiments/input_variants.h"
+#include "experiments/precision.h"
 #include "experiments/reference.h"
 #include "experiments/request_comparison.h"
 #include "experiments/request_sample.h"
+#include "optimizers/passes/narrow_layers.h"
 
 namespace grapnel {
 namespace {
@@ -22,6 +25,10 @@ constexpr RewrittenGraph kGraphs[] = {
     {"open_variables", "the plan for changing variables", Target::kNative, true, false},
     {"open_shapes_and_variables", "the plan for open shapes and changing variables",
      Target::kNative, false, false}};
+
+// Is held to the error that its pass may make, once the others are right in float32.
+constexpr RewrittenGraph kNarrowGraph = {"narrow", "the graph that grapnel runs with `precision`",
+                                         Target::kNative, true, true};
 
 // A GraphDef holds at most 2 GB, nodes and all.
 constexpr int64_t kMostFrozenBytes = int64_t{1800} << 20;
@@ -255,7 +262,20 @@ class Verifier {
 
 StatusOr<VerifyResult> VerifyPasses(const ClusterFactory& factory, const GrapplerItem& item,
                                     const PassSettings& passes, const VerifyOptions& options) {
-  return Verifier(factory, item, passes, options).Run();
+  const PassSettings in_float32 = InFloat32(passes);
+  GN_ASSIGN_OR_RETURN(VerifyResult result, Verifier(factory, item, in_float32, options).Run());
+  const char* pass = NarrowPassOf(passes);
+  if (!pass || result.culprit) return result;
+  GN_ASSIGN_OR_RETURN(const Comparison outputs,
+                      CompareResults(factory, {item, in_float32}, {item, passes}, options.tolerance,
+                                     kAccuracySeconds, options.progress));
+  result.accuracy_of = result.graphs.emplace_back(kNarrowGraph);
+  result.trials.push_back(
+      {Str(item.requests ? "the requests" : "as given", ", in ", pass), false, outputs});
+  result.outputs.accuracy.reset();
+  result.outputs.Merge(outputs);
+  if (outputs.differs()) result.culprit = {.pass = pass};
+  return result;
 }
 
 }  // namespace grapnel

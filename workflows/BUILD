@@ -31,7 +31,10 @@ grapnel_test(
     name = "workflows_test",
     srcs = glob(
         ["*_test.cc"],
-        exclude = ["requests_test.cc"],
+        exclude = [
+            "precision_test.cc",
+            "requests_test.cc",
+        ],
     ),
     deps = [
         ":workflows",
@@ -46,5 +49,14 @@ grapnel_test(
         ":workflows",
         "//tests:graph_text",
         "//tests:records",
+    ],
+)
+
+grapnel_test(
+    name = "precision_test",
+    srcs = ["precision_test.cc"],
+    deps = [
+        ":workflows",
+        "//tests:graph_text",
     ],
 )

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "optimizers/passes/narrow_layers.h"
+#include "workflows/precision.h"
 #include "workflows/step_costs.h"
 #include "workflows/written_model.h"
 
@@ -95,6 +97,18 @@ Status LoadBoth(Setup a_setup, const Setup& b_setup, Subject& a, std::optional<S
   return OkStatus();
 }
 
+// Memory is the other thing that fewer bits are for.
+Status AddMemory(const Setup& setup, const Variant& variant, AbSide& side, Assumptions& notes) {
+  Setup brief = setup;
+  brief.scenario().timing = {.warmup = 1, .steps = 1};
+  brief.scenario().passes = {.exact = variant.passes};
+  GN_ASSIGN_OR_RETURN(const std::unique_ptr<Cluster> cluster, brief.NewCluster());
+  GN_ASSIGN_OR_RETURN(const Measurement measurement, brief.MeasureStep(*cluster, variant.item));
+  side.peak_memory_bytes = measurement.peak_memory_bytes;
+  NotePrecision(*cluster, notes);
+  return OkStatus();
+}
+
 void LabelOutputs(const BuiltItem& built, Comparison& outputs) {
   if (!outputs.accuracy) return;
   for (OutputAccuracy& output : outputs.accuracy->outputs)
@@ -112,6 +126,8 @@ bool AbTestResult::passed() const {
 }
 
 StatusOr<AbTestResult> AbTest(const AbTestRequest& request) {
+  GN_REQUIRE(!request.other || !request.scenario.passes.max_error,
+             "`max_error` excludes a second model");
   GN_ASSIGN_OR_RETURN(const Setup setup, Setup::Create(request.scenario));
   const Scenario& scenario = setup.scenario();
   GN_REQUIRE(!request.each || scenario.cluster.target.empty(),
@@ -119,12 +135,17 @@ StatusOr<AbTestResult> AbTest(const AbTestRequest& request) {
   const bool settings_differ = request.a_with != request.b_with;
   GN_REQUIRE(!settings_differ || (!request.each && !scenario.cluster_factory),
              "`a_with` and `b_with` exclude `each`, and a cluster factory");
-  const Setup a_setup = SideOf(setup, request.a_with, request.b_with, scenario.model);
+  Setup a_setup = SideOf(setup, request.a_with, request.b_with, scenario.model);
+  PassOptions& a_options = a_setup.scenario().passes;
+  const bool compares_precision =
+      std::exchange(a_options.precision, Precision::kFloat32) != Precision::kFloat32;
+  a_options.max_error.reset();
+  a_options.float_layers.reset();
   const Setup b_setup =
       SideOf(setup, request.b_with, request.a_with, request.other.value_or(scenario.model));
-  const bool compares_passes = !request.other && !settings_differ;
+  const bool compares_passes = !request.other && !settings_differ && !compares_precision;
   const auto usual_spec = [&](const Setup& side) -> std::optional<std::string> {
-    const bool is_as_given = side.is_in_tensorflow() && scenario.passes == PassOptions();
+    const bool is_as_given = side.is_in_tensorflow() && side.scenario().passes == PassOptions();
     return is_as_given && !compares_passes ? "none" : scenario.passes.spec;
   };
   const std::optional<std::string> usual_a = compares_passes ? "none" : usual_spec(a_setup);
@@ -139,11 +160,11 @@ StatusOr<AbTestResult> AbTest(const AbTestRequest& request) {
   const Variant a{first.built.item, a_passes, first.built.generated_feeds};
   const Variant b{b_built.item, b_passes, b_built.generated_feeds, b_setup.ComparisonFactory()};
 
-  AbTestResult result{
-      .assumptions = first.built.assumptions,
-      .is_simulated = setup.is_simulated(),
-      .a = {scenario.model.Name(), a_spec.value_or(a_passes.ToString())},
-      .b = {request.other.value_or(scenario.model).Name(), b_spec.value_or(b_passes.ToString())}};
+  AbTestResult result{.assumptions = first.built.assumptions,
+                      .is_simulated = setup.is_simulated(),
+                      .a = {scenario.model.Name(), a_spec.value_or(a_passes.ToString())},
+                      .b = {request.other.value_or(scenario.model).Name(),
+                            compares_precision || !b_spec ? b_passes.ToString() : *b_spec}};
   AbOptions options = (a_setup.is_in_tensorflow() ? a_setup : b_setup)
                           .AbOptionsWith(request.tolerance, request.budget);
   // A test of Grappler's own settings is to show what they change.
@@ -153,6 +174,10 @@ StatusOr<AbTestResult> AbTest(const AbTestRequest& request) {
   // A side that cannot start is an error, and not a difference in results.
   GN_RETURN_IF_ERROR(a_setup.DescribeRuntime().status());
   if (settings_differ) GN_RETURN_IF_ERROR(b_setup.NewCluster().status());
+  if (NarrowPassOf(a_passes) || NarrowPassOf(b_passes)) {
+    GN_RETURN_IF_ERROR(AddMemory(a_setup, a, result.a, result.assumptions));
+    GN_RETURN_IF_ERROR(AddMemory(b_setup, b, result.b, result.assumptions));
+  }
   GN_ASSIGN_OR_RETURN(result.test, RunAbTest(a_setup.ComparisonFactory(), a, b, options));
   LabelOutputs(first.built, result.test.outputs);
   if (request.max_slowdown) {

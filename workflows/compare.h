@@ -29,7 +29,8 @@ struct AbTestRequest {
   Scenario scenario;
   std::optional<ModelSource> other;  // B's model, where it is not A's.
   // Each side's passes. Where nothing else differs, they default to none and the scenario's.
-  // Otherwise each side runs as Measure would run it, which in TensorFlow is as given.
+  // Otherwise each side runs as Measure would run it, which in TensorFlow is as given. The
+  // scenario's precision is B's alone.
   std::optional<std::string> a;
   std::optional<std::string> b;
   bool each = false;  // Also prices each of B's passes, by leaving it out.
@@ -43,6 +44,7 @@ struct AbTestRequest {
 struct AbSide {
   std::string model;
   std::string passes;
+  std::optional<int64_t> peak_memory_bytes;  // Where a side has a lower precision.
 };
 
 struct SlowdownCheck {

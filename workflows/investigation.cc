@@ -7,6 +7,8 @@
 #include "base/clock.h"
 #include "clusters/virtual_cluster.h"
 #include "experiments/calibrate.h"
+#include "experiments/precision.h"
+#include "optimizers/passes/narrow_layers.h"
 #include "workflows/load_curve.h"
 #include "workflows/source_of_step.h"
 #include "workflows/tensorflow_trial.h"
@@ -109,6 +111,14 @@ Setup InGrapnel(Setup setup) {
   cluster.runtime = Runtime::kGrapnel;
   cluster.tensorflow = {cluster.tensorflow.python};
   setup.scenario().passes.exact = PassSettings::Default();
+  return setup;
+}
+
+// For other runtimes and devices, and for the step without passes.
+Setup WithoutPrecision(Setup setup) {
+  PassOptions& passes = setup.scenario().passes;
+  passes.precision = Precision::kFloat32;
+  passes.max_error.reset();
   return setup;
 }
 
@@ -331,7 +341,11 @@ class Investigation {
                                         " and the devices after it; `budget` gives more."));
         break;
       }
-      GN_ASSIGN_OR_RETURN(const auto cluster, Predict(machine, every_core, traced_));
+      const bool is_cpu =
+          machine.devices[machine.DefaultDevice()].profile->type() == proto::DeviceProfile::CPU;
+      GN_ASSIGN_OR_RETURN(
+          const auto cluster,
+          Predict(machine, is_cpu ? every_core : WithoutPrecision(every_core), traced_));
       report_.other_devices.push_back(ForecastOf(*cluster));
     }
     return OkStatus();
@@ -348,7 +362,9 @@ class Investigation {
 
   Status TryWrittenModels() {
     const int64_t start = NowNanos();
-    const std::string passes = passes_.passes.empty() ? "default" : report_.passes;
+    const std::string passes = passes_.passes.empty()  ? "default"
+                               : NarrowPassOf(passes_) ? InFloat32(passes_).ToString()
+                                                       : report_.passes;
     GN_ASSIGN_OR_RETURN(
         report_.tensorflow,
         TryInTensorFlow(given_, subject_, passes,
@@ -367,6 +383,10 @@ class Investigation {
         !report_.is_simulated && !outputs.Outcome()) {
       report_.omissions.push_back(
           Str("The passes' results were not compared: ", outputs.Omission(), "."));
+    } else if (const char* pass = NarrowPassOf(passes_); pass && outputs.accuracy) {
+      report_.assumptions.push_back(Str(
+          "In ", pass, " the outputs' relative error is ", ErrorInWords(ErrorOf(*outputs.accuracy)),
+          ". The figures for TensorFlow and for accelerators are without it."));
     }
     return OkStatus();
   }
@@ -376,7 +396,7 @@ class Investigation {
     const bool is_own = !setup_.is_in_tensorflow() && !report_.is_simulated;
     GN_REQUIRE(is_own || HasTimeFor(1), kNoTimeLeft);
     const bool had_passes = !passes_.passes.empty();
-    Setup other = setup_;
+    Setup other = WithoutPrecision(setup_);
     other.scenario().passes.spec = had_passes ? "none" : "default";
     GN_ASSIGN_OR_RETURN(const Measurement measurement, MeasureBriefly(other, traced_));
     const StepProfile profile = ProfileStep(measurement, source_);

@@ -9,6 +9,7 @@
 #include "formats/files.h"
 #include "formats/model_files.h"
 #include "workflows/overwrites.h"
+#include "workflows/precision.h"
 #include "workflows/rewrite_model.h"
 #include "workflows/written_model.h"
 
@@ -80,6 +81,8 @@ bool OptimizeResult::passed() const {
 
 StatusOr<OptimizeResult> Optimize(const OptimizeRequest& request) {
   GN_ASSIGN_OR_RETURN(const Setup setup, Setup::Create(request.scenario));
+  GN_RETURN_IF_ERROR(
+      RequireFloat32(setup, "a written model; `weight_bits` makes its file smaller"));
   GN_RETURN_IF_ERROR(CheckOutput(request));
   GN_RETURN_IF_ERROR(CheckVerification(request, setup));
   GN_ASSIGN_OR_RETURN(PassSettings passes, setup.Passes());

@@ -59,6 +59,9 @@ struct StepOptions {
   std::string data;
 };
 
+// What layers with constant weights multiply in.
+enum class Precision : uint8_t { kFloat32, kBfloat16, kInt8 };
+
 // Laid over the config's passes.
 struct PassOptions {
   bool operator==(const PassOptions&) const = default;
@@ -67,6 +70,11 @@ struct PassOptions {
   bool fast_math = false;
   std::optional<PassSettings> exact;  // In place of the config's passes.
   bool freezes_files = false;         // Those that passes make for tf.saved_model.load.
+  Precision precision = Precision::kFloat32;
+  // The relative error that `precision` may cause. Layers stay in float32 until it holds.
+  std::optional<double> max_error;
+  // Which ones. Unless they are given, a search on the step's requests finds them.
+  std::optional<std::vector<RuleChoice>> float_layers;
 };
 
 struct SimulatorOptions {

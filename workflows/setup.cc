@@ -17,7 +17,9 @@
 #include "formats/messages.h"
 #include "grappler/request_set.h"
 #include "optimizers/config.h"
+#include "proto/device.pb.h"
 #include "session/config.h"
+#include "workflows/precision.h"
 #include "workflows/tensorflow.h"
 
 namespace grapnel::workflows {
@@ -164,6 +166,11 @@ StatusOr<Setup> Setup::Create(Scenario scenario, const SweptOptions& swept) {
     setup.memory_ = std::make_shared<const MemoryScope>(scenario.runtime.max_memory);
   }
   setup.scenario_ = std::move(scenario);
+  if (const PassOptions& passes = setup.scenario_.passes;
+      passes.max_error && !passes.float_layers) {
+    GN_ASSIGN_OR_RETURN(std::string found, MeetMaxError(setup));
+    setup.assumptions_.push_back(std::move(found));
+  }
   return setup;
 }
 
@@ -224,6 +231,7 @@ StatusOr<PassSettings> Setup::Passes(const std::optional<std::string>& spec) con
                                  : FromRewriterConfig(config_.graph_options().rewrite_options()));
   }
   if (spec) GN_RETURN_IF_ERROR(settings.Select(*spec));
+  GN_RETURN_IF_ERROR(ApplyPrecision(scenario_.passes, settings));
   settings.fast_math |= scenario_.passes.fast_math;
   settings.deadline_seconds = timeout_seconds();
   return settings;
@@ -261,6 +269,7 @@ StatusOr<std::unique_ptr<Cluster>> Setup::NewLocalCluster() const {
   const std::string device = absl::AsciiStrToLower(options.device);
   GN_REQUIRE(device == "cpu" || device == "gpu", "`device` is cpu or gpu here, not '",
              options.device, "'; a simulation takes other devices");
+  if (device == "gpu") GN_RETURN_IF_ERROR(RequireFloat32(*this, "a GPU"));
   auto cluster = std::make_unique<SingleMachine>(timeout_seconds(), 0, device == "gpu" ? 1 : 0);
   cluster->AllowTf32(options.gpu_math == GpuMath::kTf32);
   GN_RETURN_IF_ERROR(Configure(*cluster));
@@ -273,6 +282,7 @@ StatusOr<std::unique_ptr<Cluster>> Setup::NewRemoteCluster() const {
   GN_REQUIRE(options.device == "cpu" && !scenario_.runtime.allow_file_writes,
              "with a target, the graph chooses its devices and the server allows file writes; ",
              "leave out `device` and `allow_file_writes`");
+  GN_RETURN_IF_ERROR(RequireFloat32(*this, "a `target`; give it to `grapnel serve` there"));
   auto cluster = std::make_unique<RemoteCluster>(timeout_seconds(), options.target, options.tls);
   GN_RETURN_IF_ERROR(Configure(*cluster));
   GN_RETURN_IF_ERROR(cluster->Provision());
@@ -281,6 +291,7 @@ StatusOr<std::unique_ptr<Cluster>> Setup::NewRemoteCluster() const {
 
 StatusOr<std::unique_ptr<Cluster>> Setup::NewTensorFlowCluster() const {
   GN_RETURN_IF_ERROR(CheckFitsTensorFlow(scenario_));
+  GN_RETURN_IF_ERROR(RequireFloat32(*this, "`runtime=tensorflow`"));
   Scenario scenario = scenario_;
   GN_ASSIGN_OR_RETURN(scenario.step.signature, SignatureForLoader(*this));
   GN_ASSIGN_OR_RETURN(std::unique_ptr<Cluster> cluster,
@@ -299,6 +310,8 @@ StatusOr<std::unique_ptr<VirtualCluster>> Setup::NewVirtualCluster() const {
   GN_ASSIGN_OR_RETURN(options.measured, ReadCosts(given.costs));
   GN_ASSIGN_OR_RETURN(WorkloadOptions workload, WorkloadOptionsOf(given));
   GN_ASSIGN_OR_RETURN(Machine machine, MachineOf(scenario_.cluster.device));
+  if (machine.devices[machine.DefaultDevice()].profile->type() != proto::DeviceProfile::CPU)
+    GN_RETURN_IF_ERROR(RequireFloat32(*this, machine.name));
   auto cluster =
       std::make_unique<VirtualCluster>(std::move(machine), std::move(options), std::move(workload));
   GN_RETURN_IF_ERROR(Configure(*cluster));
@@ -424,6 +437,7 @@ StatusOr<Machine> MachineOf(const std::string& device) {
 }
 
 void NoteWhatRuns(const Cluster& cluster, Assumptions& assumptions) {
+  NotePrecision(cluster, assumptions);
   if (!dynamic_cast<const TensorFlowCluster*>(&cluster)) return;
   assumptions.emplace_back(
       cluster.Passes().value_or(PassSettings()).passes.empty()

@@ -8,6 +8,7 @@
 #include "formats/files.h"
 #include "grappler/request_set.h"
 #include "workflows/overwrites.h"
+#include "workflows/precision.h"
 #include "workflows/setup.h"
 #include "workflows/source_of_step.h"
 #include "workflows/sweep.h"
@@ -66,6 +67,7 @@ StatusOr<SimulateResult> Simulate(const SimulateRequest& request) {
 
   SimulateResult result{.assumptions = subject.built.assumptions};
   GN_ASSIGN_OR_RETURN(result.measurement, setup.MeasureStep(*cluster, subject.built.item));
+  NotePrecision(*cluster, result.assumptions);
   GN_ASSIGN_OR_RETURN(const GrapplerItem item, TracedItem(subject.built.item, result.measurement));
   GN_ASSIGN_OR_RETURN(result.simulation,
                       SimulationOf(*simulated, request.scenario.cluster.simulator, subject.built));

@@ -4,6 +4,7 @@
 #include "optimizers/config.h"
 #include "workflows/compare.h"
 #include "workflows/overwrites.h"
+#include "workflows/precision.h"
 #include "workflows/setup.h"
 
 namespace grapnel::workflows {
@@ -33,6 +34,7 @@ StatusOr<OptimizeResult> WriteModel(const Setup& setup, const TuneRequest& reque
 
 StatusOr<Setup> SetupOf(const TuneRequest& request) {
   GN_ASSIGN_OR_RETURN(Setup setup, Setup::Create(request.scenario));
+  GN_RETURN_IF_ERROR(RequireFloat32(setup, "`tune`, which keeps the results as they are"));
   if (!request.freeze) return setup;
   Scenario& scenario = setup.scenario();
   std::optional<TensorFlowLoader>& loader = scenario.cluster.tensorflow.loader;

@@ -6,11 +6,14 @@
 #include <future>
 #include <limits>
 
+#include "commands/runtime_options.h"
 #include "commands/shared_options.h"
+#include "optimizers/passes/narrow_layers.h"
 #include "server/models/model_server.h"
 #include "server/models/version_folders.h"
 #include "server/server.h"
 #include "session/config.h"
+#include "workflows/precision.h"
 #include "workflows/setup.h"
 
 namespace grapnel {
@@ -98,6 +101,7 @@ void AddModelOptions(OptionTable& options, ServeRequest& request) {
   options.Text("passes", request.scenario.passes.spec, "none, default, or default,-remap");
   options.Switch("fast_math", request.scenario.passes.fast_math,
                  "Allows rules that are right only for finite values");
+  commands::AddPrecisionOption(options, request.scenario.passes.precision);
   options.Text("batching", request.batching_file, "TensorFlow Serving's batching parameters")
       .Placeholder("FILE");
   options.Integer("concurrency", model.queue.concurrency, 1, commands::kMostThreads,
@@ -201,6 +205,7 @@ StatusOr<ModelServerOptions> ModelOptionsOf(const ServeRequest& request,
   SessionSettings& session = options.version.session;
   GN_RETURN_IF_ERROR(ApplyConfig(config, session));
   if (scenario.passes.spec) GN_RETURN_IF_ERROR(session.passes.Select(*scenario.passes.spec));
+  GN_RETURN_IF_ERROR(workflows::ApplyPrecision(scenario.passes, session.passes));
   session.passes.fast_math |= scenario.passes.fast_math;
   session.timeout_seconds = scenario.runtime.timeout.value_or(session.timeout_seconds);
   session.allow_file_reads = limits.allow_file_reads;
@@ -210,6 +215,8 @@ StatusOr<ModelServerOptions> ModelOptionsOf(const ServeRequest& request,
     session.gpus.count = request.sessions.gpus.count;
     session.gpus.allow_fewer = false;
   }
+  GN_REQUIRE(session.gpus.count == 0 || !NarrowPassOf(session.passes),
+             "`precision` is for a CPU, and excludes `gpus`");
   return options;
 }
 

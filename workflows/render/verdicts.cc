@@ -154,14 +154,27 @@ Answer Render(const AbTestResult& result, const RenderOptions& options) {
   const AbResult& test = result.test;
   Answer answer = BeginAbAnswer(result, options);
   answer.json.update(ToJson(test));
+  const bool is_narrow = result.a.peak_memory_bytes && result.b.peak_memory_bytes;
+  // The layers that a budget spares are too many for a table, and are named above.
+  constexpr size_t kWidest = 60;
+  std::string b_passes = result.b.passes;
+  if (is_narrow && b_passes.size() > kWidest) b_passes = b_passes.substr(0, kWidest) + "...";
   Table sides({"side", ">step time", "passes", "model"});
   sides.Add({"A", FormatMicros(test.a_micros), result.a.passes, result.a.model});
-  sides.Add({"B", FormatMicros(test.b_micros), result.b.passes, result.b.model});
+  sides.Add({"B", FormatMicros(test.b_micros), b_passes, result.b.model});
   answer.text +=
       Lines("Verdict on B  ", VerdictText(test), "\nSpeed-up      ", SpeedupText(test.speedup),
             ", a 95% interval from ", test.steps, " steps a side in ", test.rounds, " rounds\n",
             RequestsText(test, "Timed on      "), "Outputs       ",
-            OutcomeText(test.outputs, "match"), "\n", sides.ToLines());
+            OutcomeText(test.outputs, is_narrow ? "within the allowed error" : "match"), "\n");
+  if (is_narrow) {
+    answer.json["a_peak_memory_bytes"] = *result.a.peak_memory_bytes;
+    answer.json["b_peak_memory_bytes"] = *result.b.peak_memory_bytes;
+    answer.json["b_passes"] = result.b.passes;
+    answer.text += Lines("Peak memory   ", FormatBytes(*result.b.peak_memory_bytes),
+                         ", against A's ", FormatBytes(*result.a.peak_memory_bytes), "\n");
+  }
+  answer.text += sides.ToLines();
   answer.text += FaultText(test, "A");
   if (test.outputs.accuracy) AddAccuracy(*test.outputs.accuracy, "B against A", answer);
   if (result.slowdown) answer.json["too_slow"] = result.slowdown->culprits.has_value();
@@ -181,6 +194,8 @@ Answer Render(const VerifyResult& result, const RenderOptions& options) {
   Answer answer = BeginAnswer(result.assumptions, result.runtime, options);
   answer.json.update(ToJson(found.outputs));
   for (const RewrittenGraph& graph : found.graphs) answer.json["graphs"].push_back(graph.name);
+  // That graph comes last, and so does its one trial.
+  const bool is_narrow = !found.graphs.empty() && found.graphs.back().name == std::string("narrow");
   if (const std::optional<RewriteRecord>& culprit = found.culprit) {
     const RewrittenGraph& graph = found.graphs.back();
     answer.json["culprit"] = {{"graph", graph.name},
@@ -197,6 +212,7 @@ Answer Render(const VerifyResult& result, const RenderOptions& options) {
     answer.text += "The passes keep the results, in\n";
     for (const RewrittenGraph& graph : found.graphs)
       answer.text += Lines("  ", options.wording.Prose(graph.description), "\n");
+    if (is_narrow) answer.text += "The last keeps them only within the allowed error.\n";
     const std::string omission = found.outputs.Omission();
     if (!omission.empty()) answer.text += Lines("But ", omission, " on every input.\n");
   } else {
@@ -213,8 +229,11 @@ Answer Render(const VerifyResult& result, const RenderOptions& options) {
                                      {"relative_error", trial.outputs.relative_error},
                                      {"difference", trial.outputs.difference}});
     table.Add({trial.inputs, trial.outputs.Outcome() ? Str(trial.outputs.relative_error) : "",
-               trial.skipped ? "skipped: the plain graph fails"
-                             : OutcomeText(trial.outputs, "the same")});
+               trial.skipped
+                   ? "skipped: the plain graph fails"
+                   : OutcomeText(trial.outputs, is_narrow && &trial == &found.trials.back()
+                                                    ? "within the allowed error"
+                                                    : "the same")});
   }
   answer.text += table.ToLines();
   if (found.outputs.accuracy) {

@@ -25,6 +25,8 @@ class Options(TypedDict, total=False):
     passes: str | Sequence[str]
     config: Message
     fast_math: bool
+    precision: str
+    max_error: float
     device: PathLike | Sequence[str]
     gpu_math: str
     runtime: str
