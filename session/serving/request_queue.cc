@@ -18,6 +18,8 @@ namespace {
 using Tensors = std::vector<Tensor>;
 
 constexpr int64_t kPollNanos = int64_t{Cancellation::kPollMillis} * 1'000'000;
+// In a long line each looks at its cancellation less often, or waking would take the cores.
+constexpr int64_t kNanosBetweenPolls = 200'000;
 
 // Shared, since its caller may leave while another's thread runs it.
 struct Request {
@@ -29,6 +31,7 @@ struct Request {
   BatchedStep::Form form;
   int64_t rows = 1;
   Stage stage = Stage::kWaiting;
+  std::list<std::shared_ptr<Request>>::iterator place;  // In the line, while it waits.
   Tensors outputs;
   std::condition_variable changed;
 };
@@ -61,10 +64,10 @@ class RequestQueue::State {
     }
     std::unique_lock lock(mutex_);
     GN_RETURN_IF_ERROR(CheckHasRoom());
-    line_.push_back(request);
+    JoinLine(request, line_.end());
     const absl::Cleanup leave = [&] {
+      if (request->stage == Request::Stage::kWaiting) LeaveLine(*request);
       request->stage = Request::Stage::kAnswered;
-      line_.remove(request);
       WakeNext();
     };
     while (request->stage != Request::Stage::kAnswered) {
@@ -90,9 +93,10 @@ class RequestQueue::State {
    public:
     Turn(State& queue, const std::vector<RequestPtr>& batch, std::unique_lock<std::mutex>& lock)
         : queue_(queue), lock_(lock) {
-      for (const RequestPtr& request : batch) request->stage = Request::Stage::kRunning;
-      queue.line_.remove_if(
-          [](const RequestPtr& request) { return request->stage == Request::Stage::kRunning; });
+      for (const RequestPtr& request : batch) {
+        queue.LeaveLine(*request);
+        request->stage = Request::Stage::kRunning;
+      }
       ++queue.counts_.running;
       ++queue.counts_.steps;
       queue.counts_.requests += std::ssize(batch);
@@ -111,15 +115,27 @@ class RequestQueue::State {
     std::unique_lock<std::mutex>& lock_;
   };
 
+  int64_t QueuedRows(const Request& request) const {
+    return options_.batching ? std::min(request.rows, options_.batching->max_batch_size) : 0;
+  }
+
+  void JoinLine(const RequestPtr& request, std::list<RequestPtr>::iterator before) {
+    request->place = line_.insert(before, request);
+    request->stage = Request::Stage::kWaiting;
+    waiting_rows_ += QueuedRows(*request);
+  }
+
+  void LeaveLine(const Request& request) {
+    waiting_rows_ -= QueuedRows(request);
+    line_.erase(request.place);
+  }
+
   Status CheckHasRoom() const {
     if (line_.empty() && counts_.running < options_.concurrency) return OkStatus();
-    bool is_full = std::ssize(line_) >= options_.max_waiting;
-    if (const auto& batching = options_.batching) {
-      int64_t rows = 0;
-      for (const RequestPtr& request : line_)
-        rows += std::min(request->rows, batching->max_batch_size);
-      is_full |= rows >= batching->max_enqueued_batches * batching->max_batch_size;
-    }
+    const auto& batching = options_.batching;
+    const bool is_full =
+        std::ssize(line_) >= options_.max_waiting ||
+        (batching && waiting_rows_ >= batching->max_enqueued_batches * batching->max_batch_size);
     if (!is_full) return OkStatus();
     return absl::UnavailableError(Str("the queue is full: ", line_.size(), " requests wait"));
   }
@@ -131,7 +147,8 @@ class RequestQueue::State {
 
   int64_t NanosToWait(const Request& request) const {
     const int64_t left = DueNanos(request) - NowNanos();
-    return left > 0 ? std::min(left, kPollNanos) : kPollNanos;
+    const int64_t poll = std::max(kPollNanos, std::ssize(line_) * kNanosBetweenPolls);
+    return left > 0 ? std::min(left, poll) : poll;
   }
 
   // The oldest batch that is full or has waited its time, if a step can start.
@@ -189,8 +206,7 @@ class RequestQueue::State {
         request.changed.notify_one();
       } else {
         request.batched = nullptr;
-        request.stage = Request::Stage::kWaiting;
-        line_.push_front(batch[i]);
+        JoinLine(batch[i], line_.begin());
       }
     }
   }
@@ -198,6 +214,7 @@ class RequestQueue::State {
   const QueueOptions options_;
   std::mutex mutex_;
   std::list<RequestPtr> line_;  // Those that wait.
+  int64_t waiting_rows_ = 0;
   Counts counts_;
 };
 
