@@ -135,7 +135,8 @@ def agrees_with_wrk(name: str, model: Path, inputs: dict[str, Any], clients: int
 
 
 def against_wrk(work: Path) -> bool:
-    met = [agrees_with_wrk("tiny", tiny_model(work), {"x": np.ones((1, 4), np.float32)}, 1)]
+    row = {"x": np.ones((1, 4), np.float32)}
+    met = [agrees_with_wrk("tiny", tiny_model(work), row, clients) for clients in (1, 16)]
     with tempfile.TemporaryDirectory() as data:
         model = sentences(work, Path(data))
         met += [agrees_with_wrk("minilm", model, dict(np.load(f"{data}/0.npz")), clients) for clients in (1, 4)]

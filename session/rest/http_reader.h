@@ -11,7 +11,8 @@
 namespace grapnel {
 
 // A malformed message is InvalidArgument, one past a limit OutOfRange, and one that is cut off
-// Unavailable. Nothing can be read after an error.
+// Unavailable. Nothing can be read after an error, but `ReadBody` may be called again after one
+// that its source gave.
 class HttpReader {
  public:
   static constexpr size_t kMaxHeadBytes = 32 << 10;
