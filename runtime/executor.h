@@ -50,6 +50,9 @@ class FunctionRunner {
   explicit FunctionRunner(absl::Span<const std::unique_ptr<Executor>> executors, int depth = 0)
       : executors_(executors), depth_(depth) {}
 
+  // The same for every call within one plan.
+  const void* plan() const { return executors_.data(); }
+
  private:
   class CallKernel;
 

@@ -5,10 +5,12 @@
 #include "base/readable_files.h"
 #include "graph/interfaces/call.h"
 #include "graph/interfaces/control_flow.h"
+#include "graph/interfaces/function_argument.h"
 #include "graph/order.h"
 #include "runtime/call_graph.h"
 #include "runtime/executor.h"
 #include "runtime/for_loop.h"
+#include "runtime/function_value_kernel.h"
 #include "runtime/program_builder.h"
 
 namespace grapnel {
@@ -89,6 +91,7 @@ class Lowerer {
   StatusOr<int> LowerNode(const Node& node, Operation operation);
   Status CheckInputs(const Node& node, Operation& operation);
   Status CheckKernel(const Node& node, Operation& operation);
+  Status AddFunctionArgument(const Node& node, Operation& operation);
 
   // Each of these returns an operation that has the results, and runs after all the effects.
   StatusOr<int> LowerCaller(const Node& node, const Operation& call);
@@ -242,6 +245,7 @@ StatusOr<int> Lowerer::LowerNode(const Node& node, Operation operation) {
     }
     case Operation::kKernel:
       GN_RETURN_IF_ERROR(CheckKernel(node, operation));
+      if (node.As<FunctionArgument>()) GN_RETURN_IF_ERROR(AddFunctionArgument(node, operation));
       break;
     case Operation::kSwitch:
     case Operation::kMerge:
@@ -277,6 +281,24 @@ Status Lowerer::CheckKernel(const Node& node, Operation& operation) {
     return PermissionDenied("writes files, which a model may do only with `allow_file_writes`");
   }
   operation.blocking = node.Has(kBlocking);
+  return OkStatus();
+}
+
+Status Lowerer::AddFunctionArgument(const Node& node, Operation& operation) {
+  const std::string& name = node.attrs[node.As<FunctionArgument>()->attr].function().name;
+  GN_ASSIGN_OR_RETURN(const CallGraph::Facts* facts, context_.calls.Find(name));
+  // Executors must know which ops may wait, and any reader of a dataset may call this.
+  if (facts->traits & kBlocking) {
+    return Unimplemented("no kernel calls function '", name, "' here, since it may block");
+  }
+  // It follows the op's first input into its frame and its deadness.
+  Operation value = builder_.Plumbing(Operation::kForward, operation.scope, {operation.inputs[0]});
+  value.kind = Operation::kKernel;
+  value.node = &node;
+  value.kernel = MakeFunctionValueKernel(
+      *facts->function, FunctionRunner::MakeKernel(context_.ProgramOf(*facts), name));
+  value.outputs = {{DType::kVariant}};
+  GN_ASSIGN_OR_RETURN(operation.inputs.emplace_back().node, builder_.Add(std::move(value)));
   return OkStatus();
 }
 

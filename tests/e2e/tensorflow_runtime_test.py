@@ -47,7 +47,7 @@ tf.get_logger().setLevel("ERROR")
 
 
 class Scorer(tf.Module):
-    """Has a variable, an asset, a table, a dataset and a random op."""
+    """Has a variable, an asset, a table, a dataset that grapnel cannot run, and a random op."""
 
     def __init__(self, words):
         self.weights = tf.Variable([[1.0, 2.0], [3.0, 4.0]])
@@ -56,7 +56,7 @@ class Scorer(tf.Module):
 
     @tf.function(input_signature=[tf.TensorSpec([None], tf.string, "word")])
     def score(self, word):
-        total = tf.data.Dataset.range(4).reduce(0.0, lambda sum_, i: sum_ + tf.cast(i, tf.float32))
+        total = tf.data.Dataset.range(4).unique().reduce(0.0, lambda sum_, i: sum_ + tf.cast(i, tf.float32))
         scores = tf.matmul(tf.gather(self.weights, self.table.lookup(word)), self.weights, name="mix")
         scores += tf.gather(self.offsets, self.table.lookup(word))
         return {"score": tf.negative(-scores) + total, "echo": word + "\0!", "noise": tf.random.uniform([2])}

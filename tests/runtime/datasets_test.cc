@@ -40,5 +40,28 @@ TEST(Datasets, RepeatingNothingEnds) {
   EXPECT_TRUE(Holds(plan.Run("count=int64[]{0} y"), "has no element"));
 }
 
+TEST(Datasets, CallTheirFunctionsWithWhatTheyCaptured) {
+  for (const ExecutorChoice& executor : kEveryExecutor) {
+    PlanFixture plan(Str(kNumbers, R"(
+      shifted = MapDataset(numbers, count, f=Sum, output_types=[int64], output_shapes=[[]])
+      y = ReduceDataset(shifted, zero, f=Sum, Tstate=[int64], Targuments=[], output_types=[int64], output_shapes=[[]])
+      short = MapDataset(numbers, f=Sum, Targuments=[], output_types=[int64], output_shapes=[[]])
+      wrong = DatasetToSingleElement(short, output_types=[int64], output_shapes=[[]])
+      held = VarHandleOp(dtype=variant, shape=[], shared_name='held')
+      store = AssignVariableOp(held, shifted)
+      stored = ReadVariableOp(held, dtype=variant)
+      later = DatasetToSingleElement(stored, output_types=[int64], output_shapes=[[]])
+      function Sum(a: int64, b: int64) -> (sum) {
+        sum = AddV2(a, b)
+      }
+    )"),
+                     executor);
+    EXPECT_EQ(plan.Run("count=int64[]{4} y"), "int64[]{22}");
+    EXPECT_TRUE(Holds(plan.Run("count=int64[]{1} wrong"), "takes other arguments"));
+    EXPECT_EQ(plan.Run("count=int64[]{1} ^store"), "");
+    EXPECT_TRUE(Holds(plan.Run("later"), "another step has made"));
+  }
+}
+
 }  // namespace
 }  // namespace grapnel
