@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/strings/str_replace.h"
 #include "optimizers/passes/narrow_layers.h"
 #include "workflows/precision.h"
 #include "workflows/step_costs.h"
@@ -110,6 +111,12 @@ Status AddMemory(const Setup& setup, const Variant& variant, AbSide& side, Assum
 }
 
 void LabelOutputs(const BuiltItem& built, Comparison& outputs) {
+  std::vector<std::pair<std::string, std::string>> labels;
+  for (size_t i = 0; i < built.item.fetches.size(); ++i) {
+    labels.emplace_back(Str("output '", built.item.fetches[i], "'"),
+                        Str("output '", built.fetch_labels[i], "'"));
+  }
+  outputs.difference = absl::StrReplaceAll(outputs.difference, labels);
   if (!outputs.accuracy) return;
   for (OutputAccuracy& output : outputs.accuracy->outputs)
     output.name = built.fetch_labels[output.fetch];

@@ -183,7 +183,10 @@ class ModelRewriter {
       item_.module.functions.insert(model_.module.functions.begin(), model_.module.functions.end());
     }
     for (const auto& [input, shape] : transforms_.fix_shapes) {
-      GN_RETURN_IF_ERROR(FixInputShape(item_, input, shape));
+      const auto key = std::ranges::find(built_.feed_labels, input);
+      const bool is_key = key != built_.feed_labels.end();
+      GN_RETURN_IF_ERROR(FixInputShape(
+          item_, is_key ? item_.feeds[key - built_.feed_labels.begin()].name : input, shape));
     }
     if (transforms_.remove_devices) RemoveDevices(item_.module);
     return OkStatus();
