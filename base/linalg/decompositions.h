@@ -26,6 +26,7 @@ template <typename T>
 struct LuFactors {
   bool is_singular() const;
   Matrix<T> Solve(const Matrix<T>& b) const;
+  Matrix<T> Inverse() const;
 
   Matrix<T> factors;
   std::vector<int64_t> order;

@@ -44,6 +44,7 @@ TEST(Decompositions, MultiplyBackToASquareMatrix) {
   const ComplexMatrix a = Random(kSize, kSize), b = Random(kSize, 3),
                       gram = Multiply(a, a.Adjoint());
   EXPECT_TRUE(Near(Multiply(a, FactorLu(a).Solve(b)), b));
+  EXPECT_TRUE(Near(Multiply(a, FactorLu(a).Inverse()), ComplexMatrix::Identity(kSize, kSize)));
   EXPECT_TRUE(Near(Multiply(gram, SolveCholesky(FactorCholesky(gram).value(), b)), b));
   const auto real = DiagonalizeSelfAdjoint(gram, true).value();
   EXPECT_TRUE(Near(Multiply(gram, real.vectors),

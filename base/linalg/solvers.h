@@ -113,6 +113,30 @@ Matrix<T> LuFactors<T>::Solve(const Matrix<T>& b) const {
                          SolveTriangular(factors, Triangle::kUnitLower, std::move(x)));
 }
 
+// The lower factor's inverse is a triangle too, which saves two thirds of that solve.
+template <typename T>
+Matrix<T> LuFactors<T>::Inverse() const {
+  constexpr int64_t kBand = 64;
+  const int64_t size = factors.rows;
+  Matrix<T> x = Matrix<T>::Identity(size, size);
+  if (size <= kBand) return Solve(x);
+  for (int64_t first = 0; first < size; first += kBand) {
+    const int64_t rest = size - first;
+    TransposeOf(factors)
+        .bottomRightCorner(rest, rest)
+        .template triangularView<Eigen::UnitUpper>()
+        .template solveInPlace<Eigen::OnTheRight>(
+            TransposeOf(x).block(first, first, std::min(kBand, rest), rest));
+  }
+  x = SolveTriangular(factors, Triangle::kUpper, std::move(x));
+  std::vector<T> row(size);
+  for (int64_t i = 0; i < size; ++i) {
+    std::copy_n(x.row(i), size, row.data());
+    for (int64_t j = 0; j < size; ++j) x(i, order[j]) = row[j];
+  }
+  return x;
+}
+
 template <typename T>
 LuFactors<T> FactorLu(Matrix<T> a) {
   if (a.rows <= kLargestPlainMatrix) return Eliminate(std::move(a));

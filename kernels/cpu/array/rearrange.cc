@@ -223,22 +223,50 @@ Status ReverseSequence(KernelContext& context) {
   return OkStatus();
 }
 
+// An axis, and how many of its last elements move to its start.
+struct Turn {
+  int axis;
+  int64_t wrapped;
+};
+
+void CopyTurned(const Tensor& from, const StridedView& from_view, Tensor& to,
+                const StridedView& to_view, absl::Span<const Turn> turns, ThreadPool& pool) {
+  if (turns.empty()) return CopyView(from, from_view, to, to_view, pool);
+  const auto [axis, wrapped] = turns.front();
+  const auto copy = [&, axis = axis](int64_t source, int64_t target, int64_t size) {
+    CopyTurned(from, StridedView(from_view).Slice(axis, source, size), to,
+               StridedView(to_view).Slice(axis, target, size), turns.subspan(1), pool);
+  };
+  copy(0, wrapped, from.dim(axis) - wrapped);
+  copy(from.dim(axis) - wrapped, 0, wrapped);
+}
+
 Status Roll(KernelContext& context) {
   const Tensor &shifts = context.input(1), &axes = context.input(2);
   GN_REQUIRE(context.input(0).rank() > 0, "cannot roll a scalar");
   GN_REQUIRE(shifts.rank() <= 1 && shifts.shape() == axes.shape(), "shift of shape ",
              shifts.shape(), " and axis of shape ", axes.shape(), " must be equal vectors");
-  Tensor& output = context.output(0) = context.input(0);
+  const Tensor& input = context.input(0);
+  Dims totals(input.rank(), 0);
   for (int64_t i = 0; i < axes.size(); ++i) {
-    GN_ASSIGN_OR_RETURN(const int axis, ResolveAxis(axes.IntAt(i), output.rank()));
-    if (output.size() == 0) continue;
+    GN_ASSIGN_OR_RETURN(const int axis, ResolveAxis(axes.IntAt(i), input.rank()));
+    if (input.size() == 0) continue;
+    const int64_t size = input.dim(axis);
+    totals[axis] = (totals[axis] + shifts.IntAt(i) % size + size) % size;
+  }
+  std::vector<Turn> turns;
+  for (int axis = 0; axis < input.rank(); ++axis) {
+    if (totals[axis] != 0) turns.push_back({axis, totals[axis]});
+  }
+  // Each axis of a pass doubles the number of its pieces.
+  constexpr size_t kAxesInAPass = 3;
+  Tensor& output = context.output(0) = input;
+  const StridedView whole(input.shape());
+  for (size_t first = 0; first < turns.size(); first += kAxesInAPass) {
     const Tensor source = output;
     GN_RETURN_IF_ERROR(context.AllocateOutput(0, source.shape()));
-    const AxisSplit split(source.shape(), axis);
-    const int64_t row = split.size * split.inner;
-    const int64_t wrapped = (shifts.IntAt(i) % split.size + split.size) % split.size * split.inner;
-    CopyRows(source, {0, row}, output, {wrapped, row}, split.outer, row - wrapped, context.pool());
-    CopyRows(source, {row - wrapped, row}, output, {0, row}, split.outer, wrapped, context.pool());
+    CopyTurned(source, whole, output, whole, absl::MakeSpan(turns).subspan(first, kAxesInAPass),
+               context.pool());
   }
   return OkStatus();
 }

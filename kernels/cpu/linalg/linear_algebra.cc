@@ -40,11 +40,14 @@ class MatrixOp : BatchEntry<T> {
   }
 
   Status Inverse() {
-    const int64_t size = context_.input(0).dim(-1);
-    return SolveFor(Matrix<T>::Identity(size, size));
+    GN_ASSIGN_OR_RETURN(const LuFactors<T> lu, FactorInvertible(Coefficients()));
+    return Output(0, lu.Inverse().values);
   }
 
-  Status Solve() { return SolveFor(Input(1)); }
+  Status Solve() {
+    GN_ASSIGN_OR_RETURN(const LuFactors<T> lu, FactorInvertible(Coefficients()));
+    return Output(0, lu.Solve(Input(1)).values);
+  }
 
   Status TriangularSolve() {
     const Triangle triangle =
@@ -87,8 +90,7 @@ class MatrixOp : BatchEntry<T> {
   }
 
   Status Lu() {
-    const auto lu = FactorLu(Input(0));
-    GN_REQUIRE(!lu.is_singular(), "matrix ", index_, " is not invertible");
+    GN_ASSIGN_OR_RETURN(const LuFactors<T> lu, FactorInvertible(Input(0)));
     GN_RETURN_IF_ERROR(Output(0, lu.factors.values));
     return Output(1, lu.order);
   }
@@ -121,10 +123,10 @@ class MatrixOp : BatchEntry<T> {
 
   Matrix<T> Coefficients() const { return Flag("adjoint") ? Input(0).Adjoint() : Input(0); }
 
-  Status SolveFor(const Matrix<T>& b) {
-    const auto lu = FactorLu(Coefficients());
+  StatusOr<LuFactors<T>> FactorInvertible(Matrix<T> a) const {
+    LuFactors<T> lu = FactorLu(std::move(a));
     GN_REQUIRE(!lu.is_singular(), "matrix ", index_, " is not invertible");
-    return Output(0, lu.Solve(b).values);
+    return lu;
   }
 
   // (A'A + rI)^-1 A'B, or for a wide matrix A' (AA' + rI)^-1 B.

@@ -177,6 +177,24 @@ struct Member {
   int64_t last;
 };
 
+// A key, and the place of the value that has it.
+using KeyedPlace = std::pair<int64_t, int64_t>;
+
+// The places rise already. In a small set, counting each key's rank is quicker than a sort, whose
+// branches cannot be predicted.
+void SortByKey(std::vector<KeyedPlace>& set) {
+  constexpr size_t kSmall = 64;
+  if (set.size() > kSmall) return std::sort(set.begin(), set.end());
+  KeyedPlace given[kSmall];
+  std::ranges::copy(set, given);
+  for (size_t i = 0; i < set.size(); ++i) {
+    size_t rank = 0;
+    for (size_t j = 0; j < i; ++j) rank += given[j].first <= given[i].first;
+    for (size_t j = i + 1; j < set.size(); ++j) rank += given[j].first < given[i].first;
+    set[rank] = given[i];
+  }
+}
+
 // In order of set, and then of value.
 StatusOr<std::vector<Member>> DistinctMembers(KernelContext& context, DimSpan owners,
                                               const Tensor& values) {
@@ -185,13 +203,13 @@ StatusOr<std::vector<Member>> DistinctMembers(KernelContext& context, DimSpan ow
       IndexList(Tensor::Of<int64_t>({keys.size(), 1}, owners)).SortedOrder();
   std::vector<Member> members;
   members.reserve(order.size());
-  std::vector<std::pair<int64_t, int64_t>> set;  // Keys and their places.
+  std::vector<KeyedPlace> set;
   for (size_t next = 0; next < order.size(); set.clear()) {
     const int64_t owner = owners[order[next]];
     for (; next < order.size() && owners[order[next]] == owner; ++next) {
       set.emplace_back(keys.data<int64_t>()[order[next]], order[next]);
     }
-    std::sort(set.begin(), set.end());
+    SortByKey(set);
     for (size_t i = 0; i < set.size(); ++i) {
       if (i == 0 || set[i].first != set[i - 1].first) members.push_back({owner, set[i].second});
       members.back().last = set[i].second;
