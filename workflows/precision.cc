@@ -58,7 +58,7 @@ StatusOr<std::string> MeetMaxError(Setup& setup) {
 
 void NotePrecision(const Cluster& cluster, Assumptions& assumptions) {
   const char* pass = NarrowPassOf(cluster.Passes().value_or(PassSettings()));
-  if (!pass) return;
+  if (!pass || cluster.optimize_report().passes.empty()) return;
   int64_t layers = 0;
   for (const PassReport& ran : cluster.optimize_report().passes) {
     for (const auto& [rule, count] : ran.rewrites) layers += rule == kNarrowLayerRule ? count : 0;
