@@ -28,8 +28,8 @@
 #define EIGEN_VECTORIZE_AVX
 #define EIGEN_VECTORIZE_AVX2
 #define EIGEN_VECTORIZE_FMA
-#endif
 #define Eigen GrapnelAvx2Eigen
+#endif
 
 #include "base/linalg/qr.h"
 #include "base/linalg/self_adjoint.h"
