@@ -11,35 +11,19 @@ constexpr int64_t kRunPixels = 32;
 constexpr int64_t kElementsPerPart = 32 << 10;
 constexpr int64_t kMaxParts = 16;
 
-void AddPixel(const float* x, const float* x_center, const float* y, const float* y_center,
-              int64_t channels, float* __restrict x_sums, float* __restrict xy_sums) {
-  for (int64_t c = 0; c < channels; ++c) {
-    const float centered = x[c] - x_center[c];
-    x_sums[c] += centered;
-    xy_sums[c] += centered * (y[c] - y_center[c]);
-  }
-}
-
 }  // namespace
 
 void AddScaled(const ScaledImage& x, const ScaledImage* y, const float* offset, Tensor& result,
                ThreadPool& pool) {
   if (result.size() == 0) return;
   const int64_t channels = result.dim(-1);
-  pool.ParallelFor(result.size() / channels, channels, [&](int64_t begin, int64_t end) {
-    for (int64_t first = begin * channels; first < end * channels; first += channels) {
-      float* to = result.mutable_data<float>() + first;
-      const auto term = [&](const ScaledImage& of, int64_t c) {
-        return (of.image[first + c] - of.center[c]) * of.scale[c];
-      };
-      if (y) {
-#pragma GCC ivdep
-        for (int64_t c = 0; c < channels; ++c) to[c] = term(x, c) + term(*y, c) + offset[c];
-      } else {
-#pragma GCC ivdep
-        for (int64_t c = 0; c < channels; ++c) to[c] = term(x, c) + offset[c];
-      }
-    }
+  const auto add_scaled = ActiveMicrokernels().add_scaled;
+  pool.ParallelFor(result.size() / channels, 4 + channels / 2.0, [&](int64_t begin, int64_t end) {
+    const auto part = [&](const ScaledImage& of) {
+      return ScaledImage{of.image + begin * channels, of.center, of.scale};
+    };
+    add_scaled(part(x), y ? part(*y) : ScaledImage{}, offset, end - begin, channels,
+               result.mutable_data<float>() + begin * channels);
   });
 }
 
@@ -48,15 +32,14 @@ ChannelSums SumChannels(const Tensor& x, const float* x_center, const Tensor& y,
   const int64_t channels = x.dim(-1);
   const int64_t parts = std::min(kMaxParts, CeilDiv(x.size(), kElementsPerPart));
   std::vector<double> totals(parts * 2 * channels);
+  const auto sum_centered = ActiveMicrokernels().sum_centered;
   pool.Run(parts, [&](int64_t part, int) {
     const IndexRange pixels = PartOf(x.size() / channels, parts, part);
     std::vector<float> sums(2 * channels);
     for (int64_t run = pixels.begin; run < pixels.end; run += kRunPixels) {
-      std::fill(sums.begin(), sums.end(), 0.0F);
-      for (int64_t pixel = run; pixel < std::min(pixels.end, run + kRunPixels); ++pixel) {
-        AddPixel(x.data<float>() + pixel * channels, x_center, y.data<float>() + pixel * channels,
-                 y_center, channels, sums.data(), sums.data() + channels);
-      }
+      sum_centered({x.data<float>() + run * channels, x_center, y.data<float>() + run * channels,
+                    y_center, std::min(kRunPixels, pixels.end - run), channels, sums.data(),
+                    sums.data() + channels});
       for (int64_t i = 0; i < 2 * channels; ++i) totals[part * 2 * channels + i] += sums[i];
     }
   });

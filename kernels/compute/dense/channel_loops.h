@@ -5,15 +5,9 @@
 
 #include "base/tensor.h"
 #include "base/thread_pool.h"
+#include "kernels/compute/dense/microkernels.h"
 
 namespace grapnel {
-
-// (image - center) * scale, where the last two have a value for each channel.
-struct ScaledImage {
-  const float* image;
-  const float* center;
-  const float* scale;
-};
 
 // result = x + y + offset, where `y` may be null. `result` may be either image.
 void AddScaled(const ScaledImage& x, const ScaledImage* y, const float* offset, Tensor& result,

@@ -5,6 +5,7 @@
 #include <random>
 
 #include "base/convert.h"
+#include "kernels/compute/dense/channel_loops.h"
 #include "kernels/compute/dense/convolution_algebra.h"
 #include "kernels/compute/dense/convolution_gradients.h"
 #include "kernels/compute/dense/microkernels.h"
@@ -355,6 +356,35 @@ TEST_F(DenseTest, GradientsMatchThoseInDoublePrecision) {
                  : FilterGradient(geometry, given.input.data<float>(), gradient, result, step_));
       });
     }
+  }
+}
+
+TEST_F(DenseTest, BatchNormPasses) {
+  for (const int64_t channels : {1, 7, 16, 64, 85}) {
+    const int64_t pixels = Int(1, 900);
+    const Tensor images = Floats({2, pixels, channels}), vectors = Floats({5, channels});
+    const Tensor x = images.Rows(0, 1), y = images.Rows(1, 2);
+    const auto vector = [&](int index) { return vectors.data<float>() + index * channels; };
+    const ScaledImage first = {x.data<float>(), vector(0), vector(1)};
+    const ScaledImage second = {y.data<float>(), vector(2), vector(3)};
+    Tensor scaled = Floats(x.shape()), means = Must(Tensor::Zeros(DType::kFloat, {2, channels}));
+    for (int64_t i = 0; i < x.size(); ++i) {
+      const int64_t c = i % channels;
+      const float a = first.image[i] - first.center[c], b = second.image[i] - second.center[c];
+      scaled.mutable_data<float>()[i] = a * first.scale[c] + b * second.scale[c] + vector(4)[c];
+      means.mutable_data<float>()[c] += a / pixels;
+      means.mutable_data<float>()[channels + c] += a * b / pixels;
+    }
+    ExpectEverywhere(scaled, [&](float* output) {
+      Tensor result = Floats(x.shape());
+      AddScaled(first, &second, vector(4), result, pool_);
+      std::copy_n(result.data<float>(), result.size(), output);
+    });
+    ExpectEverywhere(means, [&](float* output) {
+      const ChannelSums sums = SumChannels(x, first.center, y, second.center, pool_);
+      for (const double sum : sums.x) *output++ = sum / pixels;
+      for (const double sum : sums.xy) *output++ = sum / pixels;
+    });
   }
 }
 

@@ -81,32 +81,35 @@ Status DepthwiseGradient(const WindowGeometry& geometry, const float* input, con
                          float* result, const StepEnvironment& step) {
   const WindowAxis &height = geometry.axes[1], &width = geometry.axes[2];
   const int64_t channels = geometry.out_channels, size = geometry.taps() * channels;
-  // Of the pixels of a row, from the first that a tap takes.
-  const int64_t longest = std::min(width.output, (width.input - 1) / width.stride + 1);
-  GN_ASSIGN_OR_RETURN(Tensor offsets,
-                      Tensor::Allocate(DType::kInt64, {2, longest}, *step.allocator));
-  int64_t *input_offsets = offsets.mutable_data<int64_t>(),
-          *gradient_offsets = input_offsets + longest;
-  for (int64_t i = 0; i < longest; ++i) {
-    input_offsets[i] = i * width.stride * channels;
+  // All taps take a strip of a row in turn, while it stays in the first-level cache.
+  constexpr int64_t kStripElements = 1024, kMinStrip = 8, kMaxStrip = 64;
+  const int64_t strip = std::clamp(kStripElements / channels, kMinStrip, kMaxStrip);
+  int64_t input_offsets[kMaxStrip], gradient_offsets[kMaxStrip];
+  for (int64_t i = 0; i < strip; ++i) {
+    input_offsets[i] = i * std::min(width.stride, width.input) * channels;
     gradient_offsets[i] = i * channels;
   }
+  std::vector<IndexRange> positions(width.window);
+  for (int64_t k = 0; k < width.window; ++k) positions[k] = PositionsOnInput(width, k);
   const auto sum = ActiveMicrokernels().sum_pixel_products;
   const auto sum_rows = [&](IndexRange rows, float* sums) {
     std::fill_n(sums, size, 0.0F);
     CancellationPoller poller;
     for (int64_t row = rows.begin; row < rows.end; ++row) {
-      const int64_t y = row % height.output;
+      const int64_t y = row % height.output, first_line = row / height.output * height.input;
       const IndexRange taps = TapsOnInput(height, y);
-      for (int64_t k = 0; k < width.window; ++k) {
-        const IndexRange x = PositionsOnInput(width, k);
-        poller.Count(taps.size() * x.size() * channels + 1);
-        for (int64_t j = taps.begin; j < taps.end && x.size() > 0; ++j) {
-          const int64_t line = row / height.output * height.input + height.InputAt(y, j);
-          float* to = sums + (j * width.window + k) * channels;
-          sum({input + (line * width.input + width.InputAt(x.begin, k)) * channels,
-               gradient + (row * width.output + x.begin) * channels, input_offsets,
-               gradient_offsets, x.size(), channels, to, to});
+      for (int64_t left = 0; left < width.output; left += strip) {
+        for (int64_t k = 0; k < width.window; ++k) {
+          const IndexRange x = {std::max(left, positions[k].begin),
+                                std::min(left + strip, positions[k].end)};
+          poller.Count(1 + taps.size() * strip * channels);
+          for (int64_t j = taps.begin; j < taps.end && x.size() > 0; ++j) {
+            const int64_t line = first_line + height.InputAt(y, j);
+            float* to = sums + (j * width.window + k) * channels;
+            sum({input + (line * width.input + width.InputAt(x.begin, k)) * channels,
+                 gradient + (row * width.output + x.begin) * channels, input_offsets,
+                 gradient_offsets, x.size(), channels, to, to});
+          }
         }
       }
     }

@@ -1,5 +1,5 @@
-// The inner loops of GEMMs, convolutions and pooling, in a table for each instruction set.
-// Those that take an epilogue leave Activation::kFunction to their caller.
+// The inner loops of GEMMs, convolutions, pooling and batch norm, in a table for each instruction
+// set. Those that take an epilogue leave Activation::kFunction to their caller.
 #pragma once
 
 #include <cstdint>
@@ -77,6 +77,21 @@ struct PixelProducts {
   float* output;
 };
 
+// (image - center) * scale, where the last two have a value for each channel.
+struct ScaledImage {
+  const float* image;
+  const float* center;
+  const float* scale;
+};
+
+// For each channel, over some pixels, the sums of x - x_center and of its product with y -
+// y_center.
+struct CenteredSums {
+  const float *x, *x_center, *y, *y_center;
+  int64_t pixels, channels;
+  float *x_sums, *xy_sums;
+};
+
 // Winograd's F(4×4, 3×3) evaluates at 0, ± these two, and infinity; F(2×2, 3×3) at 0, ±1 and
 // infinity. The usual 1 and 2 would give several times the rounding error.
 inline constexpr float kWinogradNear = 0.625F;
@@ -111,6 +126,10 @@ struct Microkernels {
   void (*max_pool_gradient)(const PoolGradientWindow& window);
   void (*average_pool_gradient)(const PoolGradientWindow& window);
   void (*sum_pixel_products)(const PixelProducts& products);
+  void (*sum_centered)(const CenteredSums& sums);
+  // result = x + y + offset for these pixels, where `y` may have no image.
+  void (*add_scaled)(ScaledImage x, ScaledImage y, const float* offset, int64_t pixels,
+                     int64_t channels, float* result);
   // For each pixel, which has at least a vector of channels, the largest |value · weight|.
   void (*weighted_peaks)(const float* input, int64_t pixels, int64_t channels, const float* weights,
                          float* peaks);

@@ -77,6 +77,7 @@ inline void FinishVector(const Epilogue& epilogue, int64_t column, float* output
 }  // namespace
 }  // namespace grapnel
 
+#include "kernels/compute/dense/batch_norm_loops.inc"
 #include "kernels/compute/dense/gemm_loops.inc"
 #include "kernels/compute/dense/gradient_loops.inc"
 #include "kernels/compute/dense/window_loops.inc"
@@ -99,6 +100,8 @@ constexpr Microkernels kMicrokernels = {
     .max_pool_gradient = MaxPoolGradient,
     .average_pool_gradient = AveragePoolGradient,
     .sum_pixel_products = SumPixelProducts,
+    .sum_centered = SumCentered,
+    .add_scaled = AddScaledPixels,
     .weighted_peaks = WeightedPeaks,
     .winograd2 = {TransformInput<2>, TransformOutput<2>},
     .winograd4 = {TransformInput<4>, TransformOutput<4>},
