@@ -24,7 +24,8 @@ THREADS = 2
 ATTEMPTS = 3
 SECONDS = 0.1
 
-CONFIG = tf.compat.v1.ConfigProto(intra_op_parallelism_threads=THREADS, inter_op_parallelism_threads=1)
+# A step runs on its caller. Waking another thread takes from 10 to 50 us, which would hide a short op's time.
+CONFIG = tf.compat.v1.ConfigProto(intra_op_parallelism_threads=THREADS, inter_op_parallelism_threads=-1)
 CONFIG.graph_options.optimizer_options.opt_level = tf.compat.v1.OptimizerOptions.L0
 CONFIG.graph_options.rewrite_options.disable_meta_optimizer = True
 
