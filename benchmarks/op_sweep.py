@@ -75,7 +75,7 @@ def main() -> int:
                 for _ in range(ATTEMPTS):
                     times = tensorflow_times(graph)
                     theirs = min(theirs, max(median(times) - empty, 1))
-                    own = min(own, grapnel_time(args.grapnel, Path(file.name), min(len(times), 50)))
+                    own = min(own, grapnel_time(args.grapnel.absolute(), Path(file.name), min(len(times), 50)))
                     if own <= LIMIT * theirs:
                         break
                 ratios[name] = own / theirs

@@ -12,6 +12,8 @@
 
 namespace grapnel {
 
+class ThreadPool;
+
 template <typename T>
 Matrix<T> Multiply(const Matrix<T>& a, const Matrix<T>& b);
 
@@ -26,7 +28,7 @@ template <typename T>
 struct LuFactors {
   bool is_singular() const;
   Matrix<T> Solve(const Matrix<T>& b) const;
-  Matrix<T> Inverse() const;
+  Matrix<T> Inverse(ThreadPool& pool) const;
 
   Matrix<T> factors;
   std::vector<int64_t> order;

@@ -6,6 +6,7 @@
 #include <random>
 
 #include "base/kernel_scope.h"
+#include "base/thread_pool.h"
 #include "tests/expect.h"
 
 namespace grapnel {
@@ -44,7 +45,8 @@ TEST(Decompositions, MultiplyBackToASquareMatrix) {
   const ComplexMatrix a = Random(kSize, kSize), b = Random(kSize, 3),
                       gram = Multiply(a, a.Adjoint());
   EXPECT_TRUE(Near(Multiply(a, FactorLu(a).Solve(b)), b));
-  EXPECT_TRUE(Near(Multiply(a, FactorLu(a).Inverse()), ComplexMatrix::Identity(kSize, kSize)));
+  ThreadPool pool(2);
+  EXPECT_TRUE(Near(Multiply(a, FactorLu(a).Inverse(pool)), ComplexMatrix::Identity(kSize, kSize)));
   EXPECT_TRUE(Near(Multiply(gram, SolveCholesky(FactorCholesky(gram).value(), b)), b));
   const auto real = DiagonalizeSelfAdjoint(gram, true).value();
   EXPECT_TRUE(Near(Multiply(gram, real.vectors),

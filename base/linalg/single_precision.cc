@@ -16,6 +16,7 @@
 
 #include "base/linalg/decompositions.h"
 #include "base/linalg/eigen_hooks.h"
+#include "base/thread_pool.h"
 
 #ifndef __clang__
 #pragma GCC target("avx2,fma")

@@ -3,6 +3,7 @@
 
 #include "base/linalg/decompositions.h"
 #include "base/linalg/eigen.h"
+#include "base/thread_pool.h"
 
 // After eigen.h, which configures Eigen.
 #include <eigen3/Eigen/Cholesky>
@@ -113,22 +114,25 @@ Matrix<T> LuFactors<T>::Solve(const Matrix<T>& b) const {
                          SolveTriangular(factors, Triangle::kUnitLower, std::move(x)));
 }
 
-// The lower factor's inverse is a triangle too, which saves two thirds of that solve.
+// A band of columns at a time. The lower factor's inverse is a triangle too, which saves two thirds
+// of that solve.
 template <typename T>
-Matrix<T> LuFactors<T>::Inverse() const {
-  constexpr int64_t kBand = 64;
-  const int64_t size = factors.rows;
+Matrix<T> LuFactors<T>::Inverse(ThreadPool& pool) const {
+  const int64_t size = factors.rows, band = std::max<int64_t>(64, size / 16);
   Matrix<T> x = Matrix<T>::Identity(size, size);
-  if (size <= kBand) return Solve(x);
-  for (int64_t first = 0; first < size; first += kBand) {
-    const int64_t rest = size - first;
-    TransposeOf(factors)
-        .bottomRightCorner(rest, rest)
-        .template triangularView<Eigen::UnitUpper>()
-        .template solveInPlace<Eigen::OnTheRight>(
-            TransposeOf(x).block(first, first, std::min(kBand, rest), rest));
-  }
-  x = SolveTriangular(factors, Triangle::kUpper, std::move(x));
+  if (size <= band) return Solve(x);
+  pool.Run((size + band - 1) / band, [&](int64_t task, int) {
+    const auto solve = [&]<int kMode>(int64_t first_row) {
+      const int64_t first = task * band, rest = size - first_row;
+      TransposeOf(factors)
+          .bottomRightCorner(rest, rest)
+          .template triangularView<kMode>()
+          .template solveInPlace<Eigen::OnTheRight>(
+              TransposeOf(x).block(first, first_row, std::min(band, size - first), rest));
+    };
+    solve.template operator()<Eigen::UnitUpper>(task * band);
+    solve.template operator()<Eigen::Lower>(0);
+  });
   std::vector<T> row(size);
   for (int64_t i = 0; i < size; ++i) {
     std::copy_n(x.row(i), size, row.data());

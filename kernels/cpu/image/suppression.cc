@@ -133,19 +133,26 @@ StatusOr<std::vector<Detection>> Detect(const KernelContext& context, int64_t im
                                         const Limits& limits) {
   const Tensor &boxes = context.input(0), &scores = context.input(1);
   const int64_t count = boxes.dim(1), variants = boxes.dim(2), classes = scores.dim(2);
+  std::vector<StatusOr<std::vector<Candidate>>> survivors(count > 0 ? classes : 0);
+  const auto corners = [&](int64_t label, int64_t box) {
+    return boxes.data<float>() + 4 * ((image * count + box) * variants + label % variants);
+  };
+  context.pool().ParallelFor(std::ssize(survivors), 100.0 * count, [&](int64_t begin, int64_t end) {
+    for (int64_t label = begin; label < end; ++label) {
+      PollCancellation();
+      const auto overlap = [&, first = corners(label, 0)](int64_t a, int64_t b) {
+        return IntersectionOverUnion(Box(first + 4 * a * variants), Box(first + 4 * b * variants));
+      };
+      const float* first_score = scores.data<float>() + image * count * classes + label;
+      survivors[label] = Suppress(context, first_score, count, classes, limits, overlap);
+    }
+  });
   std::vector<Detection> detections;
-  for (int64_t label = 0; label < classes && count > 0; ++label) {
-    PollCancellation();
-    const auto corners = [&](int64_t box) {
-      return boxes.data<float>() + 4 * ((image * count + box) * variants + label % variants);
-    };
-    const auto overlap = [&](int64_t a, int64_t b) {
-      return IntersectionOverUnion(Box(corners(a)), Box(corners(b)));
-    };
-    const float* first_score = scores.data<float>() + image * count * classes + label;
-    GN_ASSIGN_OR_RETURN(const std::vector<Candidate> chosen,
-                        Suppress(context, first_score, count, classes, limits, overlap));
-    for (const Candidate& c : chosen) detections.push_back({c.score, label, corners(c.box)});
+  for (int64_t label = 0; label < std::ssize(survivors); ++label) {
+    GN_RETURN_IF_ERROR(survivors[label].status());
+    for (const Candidate& c : *survivors[label]) {
+      detections.push_back({c.score, label, corners(label, c.box)});
+    }
   }
   std::ranges::sort(detections, [](const Detection& a, const Detection& b) {
     return std::tie(b.score, a.label, a.corners) < std::tie(a.score, b.label, b.corners);

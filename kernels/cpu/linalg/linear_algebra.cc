@@ -41,7 +41,7 @@ class MatrixOp : BatchEntry<T> {
 
   Status Inverse() {
     GN_ASSIGN_OR_RETURN(const LuFactors<T> lu, FactorInvertible(Coefficients()));
-    return Output(0, lu.Inverse().values);
+    return Output(0, lu.Inverse(context_.pool()).values);
   }
 
   Status Solve() {

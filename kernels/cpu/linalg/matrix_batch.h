@@ -89,10 +89,16 @@ Status ForEachMatrix(KernelContext& context, Status (Op::*method)(), int inner_r
   const Tensor& input = context.input(0);
   const auto elements = static_cast<double>(input.dim(-2) * input.dim(-1));
   const double cost = 1000 + elements * static_cast<double>(std::min(input.dim(-2), input.dim(-1)));
+  // Tiny matrices need no limit or deadline of their own, and threads would queue to count memory.
+  constexpr double kTinyElements = 256;
+  double results = 0;
+  for (int i = 0; i < context.num_outputs(); ++i) results += context.output(i).size();
+  const bool is_tiny = elements <= kTinyElements && results <= kTinyElements * count;
   context.pool().ParallelFor(count, cost, [&](int64_t begin, int64_t end) {
     CancellationPoller poller;
     for (int64_t index = begin; index < end; ++index) {
       poller.Count(1000 + static_cast<int64_t>(elements));
+      const KernelScope::Entry scope(is_tiny ? nullptr : KernelScope::Current());
       Op op(context, batch, index);
       Status status = (op.*method)();
       if (status.ok()) continue;

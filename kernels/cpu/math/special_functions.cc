@@ -99,15 +99,15 @@ class SmoothTable {
   double differences_[kPieces][kNodes];  // Newton's divided ones.
 };
 
-// x / erf(x) is smooth in s, where 1 - erf(x)^2 = exp(-s^2).
+// x / erf(x) is smooth in w, where 1 - erf(x)^2 = exp(-w).
 double QuickSolveErf(double inside, double outside) {
-  constexpr double kEnd = 6;
-  static const SmoothTable kRatio(kEnd, [](double s) {
-    const double erf = std::sqrt(-std::expm1(-s * s));
-    return SolveErf(erf, std::exp(-s * s) / (1 + erf)) / erf;
+  constexpr double kEnd = 20;
+  static const SmoothTable kRatio(kEnd, [](double w) {
+    const double erf = std::sqrt(-std::expm1(-w));
+    return SolveErf(erf, std::exp(-w) / (1 + erf)) / erf;
   });
-  const float s = std::sqrt(std::abs(std::log(static_cast<float>(outside * (2 - outside)))));
-  return s < kEnd ? inside * kRatio(s) : SolveErf(inside, outside);
+  const float w = std::abs(std::log(static_cast<float>(outside * (2 - outside))));
+  return w < kEnd ? inside * kRatio(w) : SolveErf(inside, outside);
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 
 #include "base/kernel_scope.h"
 #include "kernels/compute/copy/copy.h"
+#include "kernels/cpu/math/element_loops.h"
 #include "kernels/cpu/random/random_stream.h"
 
 namespace grapnel {
@@ -128,20 +129,35 @@ Status Multinomial(KernelContext& context, Reserve reserve) {
   GN_ASSIGN_OR_RETURN(Tensor result, context.Scratch(DType::kInt64, context.output(0).shape()));
   const int64_t rows = logits.dim(0), classes = logits.dim(1), samples = result.dim(1);
   GN_REQUIRE(classes > 0, "there are no classes to draw from");
-  Philox stream = reserve(2 * kBlocksPerElement * rows * ((samples + 3) / 4 * 4));
-  std::vector<double> cumulative(rows > 0 ? classes : 0);
-  for (int64_t row = 0; row < rows; ++row) {
-    const absl::Span<const double> scores = logits.values<double>().subspan(row * classes, classes);
-    double peak = -DBL_MAX, total = 0;
-    for (double score : scores) peak = std::isfinite(score) ? std::max(peak, score) : peak;
-    for (int64_t c = 0; c < classes; ++c) {
-      cumulative[c] = total += std::isfinite(scores[c]) ? std::exp(scores[c] - peak) : 0;
+  const Philox start = reserve(2 * kBlocksPerElement * rows * ((samples + 3) / 4 * 4));
+  GN_ASSIGN_OR_RETURN(const ElementLoop exp, FindElementLoop(ScalarFunction::kExp, DType::kDouble));
+  const auto draw = [&](int64_t begin, int64_t end) {
+    // The rows read one stream in turn, two samples to a block.
+    Philox stream = start.After(begin * samples / 2);
+    if (begin * samples % 2 != 0) stream.Double();
+    std::vector<double> cumulative(classes);
+    for (int64_t row = begin; row < end; ++row) {
+      const double* scores = logits.data<double>() + row * classes;
+      double peak = -DBL_MAX, total = 0;
+      for (int64_t c = 0; c < classes; ++c) {
+        if (scores[c] > peak && std::isfinite(scores[c])) [[unlikely]]
+          peak = scores[c];
+      }
+      for (int64_t c = 0; c < classes; ++c) {
+        cumulative[c] = std::isfinite(scores[c]) ? scores[c] - peak : 0;
+      }
+      const Operand exponents{cumulative.data(), 1};
+      exp.run(&exponents, cumulative.data(), classes);
+      for (int64_t c = 0; c < classes; ++c) {
+        cumulative[c] = total += std::isfinite(scores[c]) ? cumulative[c] : 0;
+      }
+      for (int64_t i = 0; i < samples; ++i) {
+        result.mutable_data<int64_t>()[row * samples + i] =
+            std::ranges::upper_bound(cumulative, stream.Double() * total) - cumulative.begin();
+      }
     }
-    for (int64_t i = 0; i < samples; ++i) {
-      result.mutable_data<int64_t>()[row * samples + i] =
-          std::ranges::upper_bound(cumulative, stream.Double() * total) - cumulative.begin();
-    }
-  }
+  };
+  context.pool().ParallelFor(rows, 10.0 * classes + 100.0 * samples, draw);
   return context.SetOutputConverted(0, result);
 }
 

@@ -128,12 +128,14 @@ Status SampleEachParameter(KernelContext& context, Reserve reserve,
   const Tensor& parameters = context.input(context.num_inputs() - 1);
   GN_ASSIGN_OR_RETURN(Tensor result, context.Scratch(DType::kDouble, context.output(0).shape()));
   const Philox start = reserve(result.size() * kBlocksPerElement);
-  for (int64_t i = 0; i < result.size(); ++i) {
-    const int64_t which = i % parameters.size(), samples = result.size() / parameters.size();
-    result.mutable_data<double>()[i] =
-        sample(start.After((which * samples + i / parameters.size()) * kBlocksPerElement),
-               parameters.DoubleAt(which));
-  }
+  context.pool().ParallelFor(result.size(), 300, [&](int64_t begin, int64_t end) {
+    const int64_t count = parameters.size(), samples = result.size() / count;
+    for (int64_t i = begin; i < end; ++i) {
+      result.mutable_data<double>()[i] =
+          sample(start.After((i % count * samples + i / count) * kBlocksPerElement),
+                 parameters.DoubleAt(i % count));
+    }
+  });
   return context.SetOutputConverted(0, result);
 }
 

@@ -163,8 +163,9 @@ StatusOr<Sets> SetsInput(const KernelContext& context, int first, bool is_sparse
       sets.owner.push_back(FlatIndex(input.indices[i], outer));
   }
   GN_REQUIRE(sets.shape.size() >= 2, "sets need rank 2 or more, not shape ", sets.shape);
-  for (int64_t i = 0; !is_sparse && i < sets.values.size(); ++i) {
-    sets.owner.push_back(i / sets.shape.back());
+  sets.owner.reserve(sets.values.size());
+  for (int64_t set = 0; !is_sparse && sets.owner.size() < sets.values.size(); ++set) {
+    sets.owner.insert(sets.owner.end(), sets.shape.back(), set);
   }
   sets.shape.pop_back();
   return sets;
@@ -196,13 +197,11 @@ void SortByKey(std::vector<KeyedPlace>& set) {
 }
 
 // In order of set, and then of value.
-StatusOr<std::vector<Member>> DistinctMembers(KernelContext& context, DimSpan owners,
-                                              const Tensor& values) {
+Status ForEachMember(KernelContext& context, DimSpan owners, const Tensor& values,
+                     absl::FunctionRef<void(const Member&)> visit) {
   GN_ASSIGN_OR_RETURN(const Tensor keys, OrderKeys(context, values));
   const std::vector<int64_t> order =
       IndexList(Tensor::Of<int64_t>({keys.size(), 1}, owners)).SortedOrder();
-  std::vector<Member> members;
-  members.reserve(order.size());
   std::vector<KeyedPlace> set;
   for (size_t next = 0; next < order.size(); set.clear()) {
     const int64_t owner = owners[order[next]];
@@ -210,12 +209,13 @@ StatusOr<std::vector<Member>> DistinctMembers(KernelContext& context, DimSpan ow
       set.emplace_back(keys.data<int64_t>()[order[next]], order[next]);
     }
     SortByKey(set);
-    for (size_t i = 0; i < set.size(); ++i) {
-      if (i == 0 || set[i].first != set[i - 1].first) members.push_back({owner, set[i].second});
-      members.back().last = set[i].second;
+    for (size_t i = 0, first = 0; i < set.size(); ++i) {
+      if (i + 1 < set.size() && set[i + 1].first == set[i].first) continue;
+      visit({owner, set[first].second, set[i].second});
+      first = i + 1;
     }
   }
-  return members;
+  return OkStatus();
 }
 
 Status SetOperation(KernelContext& context) {
@@ -233,22 +233,22 @@ Status SetOperation(KernelContext& context) {
   GN_REQUIRE(a.shape == b.shape, "sets of shapes ", a.shape, " and ", b.shape, " do not pair up");
   GN_ASSIGN_OR_RETURN(const Tensor values, JoinedElements(context, a.values, b.values));
   a.owner.insert(a.owner.end(), b.owner.begin(), b.owner.end());
-  GN_ASSIGN_OR_RETURN(const std::vector<Member> members, DistinctMembers(context, a.owner, values));
 
   Dims shape = a.shape;
   shape.push_back(0);
   Dims index(shape.size());
   IndexList indices(shape.size());
   std::vector<int64_t> kept;
-  for (const Member& member : members) {
+  const auto keep = [&](const Member& member) {
     const bool in_a = member.first < a.values.size(), in_b = member.last >= a.values.size();
-    if (!(in_a && in_b ? keeps_shared : in_a ? keeps_only_a : keeps_only_b)) continue;
+    if (!(in_a && in_b ? keeps_shared : in_a ? keeps_only_a : keeps_only_b)) return;
     index.back() = !kept.empty() && a.owner[kept.back()] == member.owner ? index.back() + 1 : 0;
     shape.back() = std::max(shape.back(), index.back() + 1);
     Unflatten(member.owner, a.shape, index);
     indices.Add(index);
     kept.push_back(member.first);
-  }
+  };
+  GN_RETURN_IF_ERROR(ForEachMember(context, a.owner, values, keep));
   GN_RETURN_IF_ERROR(indices.SetOutput(context, 0));
   GN_RETURN_IF_ERROR(SetOutputToRows(context, 1, values, kept));
   return SetOutputToInts(context, 2, shape);
@@ -256,11 +256,10 @@ Status SetOperation(KernelContext& context) {
 
 Status SetSize(KernelContext& context) {
   GN_ASSIGN_OR_RETURN(const Sets sets, SetsInput(context, 0, true));
-  GN_ASSIGN_OR_RETURN(const std::vector<Member> members,
-                      DistinctMembers(context, sets.owner, sets.values));
   GN_ASSIGN_OR_RETURN(context.output(0), Tensor::Zeros(DType::kInt32, sets.shape));
-  for (const Member& member : members) ++context.output(0).mutable_data<int32_t>()[member.owner];
-  return OkStatus();
+  return ForEachMember(context, sets.owner, sets.values, [&](const Member& member) {
+    ++context.output(0).mutable_data<int32_t>()[member.owner];
+  });
 }
 
 }  // namespace
