@@ -189,7 +189,7 @@ def arrays() -> Cases:
         "LowerBound": lambda: tf.searchsorted(np.sort(rng.random((1, 1000), "f")), unit(1, 100000)),
         "TopKV2 of short rows": lambda: tf.math.top_k(real(8192, 16), 2),
         "InvertPermutation": lambda: tf.math.invert_permutation(np.int32(rng.permutation(100000))),
-        "UnravelIndex": lambda: tf.unravel_index(ids(10**6, 100000), np.int64([100, 100, 100])),
+        "UnravelIndex": lambda: tf.unravel_index(ids(10**6, 100000), np.array([100, 100, 100])),
         "TensorScatterUpdate": lambda: tf.tensor_scatter_nd_update(real(512, 512), ids(512, 50000, 2), real(50000)),
         "GatherV2 in batches": lambda: tf.gather(real(256, 1000), ids(1000, 256, 500), batch_dims=1),
         "StridedSliceGrad": lambda: raw.StridedSliceGrad(

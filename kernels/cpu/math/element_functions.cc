@@ -8,6 +8,7 @@
 #include "kernels/cpu/math/element_loop_table.h"
 #include "kernels/cpu/math/special_functions.h"
 #include "kernels/cpu/math/special_integrals.h"
+#include "kernels/cpu/math/special_tables.h"
 
 namespace grapnel {
 namespace {
@@ -158,6 +159,38 @@ void AddGradients(ElementLoopTable& table) {
   });
 }
 
+template <auto kMap, int... kOrder>
+void TableLoop(const Operand* operands, void* output, int64_t count) {
+  kMap(kOrder..., static_cast<const float*>(operands[0].data), static_cast<float*>(output), count);
+}
+
+// Takes the exponential's scale off again, in double precision, where it cannot overflow early.
+template <auto kMapScaled, int kOrder, int kSign>
+void UnscaledLoop(const Operand* operands, void* output, int64_t count) {
+  const auto* x = static_cast<const float*>(operands[0].data);
+  for (int64_t i = 0; i < count; ++i) {
+    float scaled;
+    kMapScaled(kOrder, x + i, &scaled, 1);
+    static_cast<float*>(output)[i] = scaled * std::exp(kSign * std::abs(double{x[i]}));
+  }
+}
+
+void AddTabulatedFunctions(ElementLoopTable& table) {
+  const auto add = [&](ScalarFunction function, FlatLoop loop) {
+    table.AddLoop(function, {loop, DType::kFloat, DType::kFloat, kElementary});
+  };
+  add(kErfinv, TableLoop<MapInverseErf>);
+  add(kNdtri, TableLoop<MapNormalQuantile>);
+  add(kBesselI0e, TableLoop<MapScaledBesselI, 0>);
+  add(kBesselI1e, TableLoop<MapScaledBesselI, 1>);
+  add(kBesselK0e, TableLoop<MapScaledBesselK, 0>);
+  add(kBesselK1e, TableLoop<MapScaledBesselK, 1>);
+  add(kBesselI0, UnscaledLoop<MapScaledBesselI, 0, 1>);
+  add(kBesselI1, UnscaledLoop<MapScaledBesselI, 1, 1>);
+  add(kBesselK0, UnscaledLoop<MapScaledBesselK, 0, -1>);
+  add(kBesselK1, UnscaledLoop<MapScaledBesselK, 1, -1>);
+}
+
 void AddSpecialFunctions(ElementLoopTable& table) {
   table.Add<1, double>(kErf, kElementary, [](double x) { return std::erf(x); });
   table.Add<1, double>(kErfc, kElementary, [](double x) { return std::erfc(x); });
@@ -177,23 +210,6 @@ void AddSpecialFunctions(ElementLoopTable& table) {
   unary(kBesselI1e, [](double x) { return ScaledBesselI(1, x); });
   unary(kBesselI0, [](double x) { return ScaledBesselI(0, x) * std::exp(std::abs(x)); });
   unary(kBesselI1, [](double x) { return ScaledBesselI(1, x) * std::exp(std::abs(x)); });
-  const auto of_float = [&](ScalarFunction function, auto body) {
-    table.Add<1, float>(function, kElementary, body);
-  };
-  of_float(kErfinv, [](float x) { return QuickInverseErf(x); });
-  of_float(kNdtri, [](float p) { return QuickNormalQuantile(p); });
-  of_float(kBesselI0e, [](float x) { return QuickScaledBesselI(0, x); });
-  of_float(kBesselI1e, [](float x) { return QuickScaledBesselI(1, x); });
-  of_float(kBesselK0e, [](float x) { return QuickScaledBesselK(0, x); });
-  of_float(kBesselK1e, [](float x) { return QuickScaledBesselK(1, x); });
-  of_float(kBesselI0, [](float x) -> float {
-    return QuickScaledBesselI(0, x) * std::exp(std::abs(double{x}));
-  });
-  of_float(kBesselI1, [](float x) -> float {
-    return QuickScaledBesselI(1, x) * std::exp(std::abs(double{x}));
-  });
-  of_float(kBesselK0, [](float x) { return QuickScaledBesselK(0, x) * std::exp(-x); });
-  of_float(kBesselK1, [](float x) { return QuickScaledBesselK(1, x) * std::exp(-x); });
   unary(kBesselK0e, [](double x) { return ScaledBesselK(0, x); });
   unary(kBesselK1e, [](double x) { return ScaledBesselK(1, x); });
   unary(kBesselK0, [](double x) { return ScaledBesselK(0, x) * std::exp(-x); });
@@ -224,6 +240,7 @@ void AddFunctionLoops(ElementLoopTable& table) {
   AddActivations(table);
   AddGradients(table);
   AddSpecialFunctions(table);
+  AddTabulatedFunctions(table);
 }
 
 }  // namespace grapnel

@@ -32,10 +32,4 @@ double IncompleteBeta(double a, double b, double x);
 double ScaledBesselI(int order, double x);
 double ScaledBesselK(int order, double x);
 
-// Accurate to a float's precision, from tables of the functions above.
-float QuickInverseErf(float x);
-float QuickNormalQuantile(float p);
-float QuickScaledBesselI(int order, float x);
-float QuickScaledBesselK(int order, float x);
-
 }  // namespace grapnel

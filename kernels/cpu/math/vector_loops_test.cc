@@ -7,7 +7,6 @@
 #include "kernels/compute/simd/isa.h"
 #include "kernels/cpu/math/conversion.h"
 #include "kernels/cpu/math/element_loops.h"
-#include "kernels/cpu/math/special_functions.h"
 #include "ops/math/scalar_op.h"
 #include "tests/expect.h"
 
@@ -50,7 +49,7 @@ Tensor Map(ScalarFunction function, DType dtype, bool repeats_last, int64_t run)
 }
 
 void ExpectNear(const Tensor& actual, const Tensor& expected, double tolerance) {
-  for (int64_t i = 0; i < kCount; ++i) {
+  for (int64_t i = 0; i < expected.size(); ++i) {
     const double x = actual.DoubleAt(i), y = expected.DoubleAt(i);
     ASSERT_TRUE(x == y || (std::isnan(x) && std::isnan(y)) ||
                 std::abs(x - y) <= tolerance * (std::abs(y) + 1e-30))
@@ -93,19 +92,21 @@ TEST(VectorLoops, ConvertToTheScalarLoopsBits) {
 }
 
 TEST(SpecialFunctions, TablesKeepAFloatsPrecision) {
-  const auto expect_near = [](float quick, double exact, float x) {
-    ASSERT_NEAR(quick / exact, 1, 2.5e-7) << x;
+  std::vector<float> values = {0, 0.5, 1, INFINITY, NAN};
+  for (float x = 1e-30f; x < 1e30f; x *= 1.03f) values.insert(values.end(), {x, -x, 1 - x});
+  const Tensor x = Tensor::Vector<float>(values), wide = Must(Convert(x, DType::kDouble));
+  const auto apply = [](ScalarFunction function, const Tensor& given) {
+    Tensor result = Must(given.Clone());
+    const Operand in_place{result.data(), 1};
+    Must(FindElementLoop(function, given.dtype()))
+        .run(&in_place, result.mutable_data(), given.size());
+    return Must(Convert(result, DType::kFloat));
   };
-  for (float x = 1e-30f; x < 1e30f; x *= 1.03f) {
-    for (const int order : {0, 1})
-      expect_near(QuickScaledBesselI(order, -x), ScaledBesselI(order, -x), x);
-    for (const int order : {0, 1})
-      expect_near(QuickScaledBesselK(order, x), ScaledBesselK(order, x), x);
-    for (const float p : {x, 1 - x}) {
-      if (p <= 0 || p >= 1) continue;
-      expect_near(QuickInverseErf(-p), InverseErf(-p), p);
-      expect_near(QuickNormalQuantile(p), NormalQuantile(p), p);
-    }
+  using enum ScalarFunction;
+  for (const ScalarFunction function : {kErfinv, kNdtri, kBesselI0, kBesselI0e, kBesselI1,
+                                        kBesselI1e, kBesselK0, kBesselK0e, kBesselK1, kBesselK1e}) {
+    SCOPED_TRACE(ScalarOpOf(function).name);
+    ExpectNear(apply(function, x), apply(function, wide), 3e-7);
   }
 }
 
