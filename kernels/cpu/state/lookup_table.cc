@@ -91,12 +91,12 @@ void LookupTable::FindRange(const Tensor& keys, const Tensor& fallback, int64_t 
                             Tensor& values) const {
   const int64_t step = fallback.shape() != spec_.value_shape;
   const bool gives_words = value_size_ * SizeOf(spec_.value_type) == 8;
-  const auto find = [&](int64_t i, absl::string_view key) {
+  char* const out = values.mutable_data();
+  const auto find = [&, out, step, stand_ins = fallback.data()](int64_t i, absl::string_view key) {
     const auto found = entries_.find(key);
     const bool is_missing = found == entries_.end();
     if (gives_words) {
-      std::memcpy(values.mutable_data() + 8 * i,
-                  is_missing ? fallback.data() + 8 * i * step : found->second.data(), 8);
+      std::memcpy(out + 8 * i, is_missing ? stand_ins + 8 * i * step : found->second.data(), 8);
     } else if (is_missing) {
       CopyRange(fallback, i * step * value_size_, values, i * value_size_, value_size_);
     } else {
@@ -109,11 +109,16 @@ void LookupTable::FindRange(const Tensor& keys, const Tensor& fallback, int64_t 
     }
     return;
   }
+  const auto find_all = [&, bytes = keys.data() ](auto width) __attribute__((flatten)) {
+    for (int64_t i = begin; i < end; ++i) {
+      if (i + kAhead < end)
+        entries_.prefetch(absl::string_view(bytes + (i + kAhead) * width, width));
+      find(i, absl::string_view(bytes + i * width, width));
+    }
+  };
+  // With a constant width, hashing and comparing an id take a few instructions.
   const int64_t width = key_size_ * SizeOf(spec_.key_type);
-  for (int64_t i = begin; i < end; ++i) {
-    if (i + kAhead < end) entries_.prefetch(BytesAt(keys, i + kAhead, width));
-    find(i, BytesAt(keys, i, width));
-  }
+  width == 8 ? find_all(std::integral_constant<int64_t, 8>()) : find_all(width);
 }
 
 StatusOr<Tensor> LookupTable::Find(const Tensor& keys, const Tensor& fallback, Allocator& allocator,
