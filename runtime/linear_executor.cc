@@ -5,6 +5,7 @@
 #include "runtime/executor.h"
 #include "runtime/handles.h"
 #include "runtime/linear_code.h"
+#include "runtime/loop_cache.h"
 #include "runtime/recycler.h"
 #include "runtime/trace_recorder.h"
 
@@ -142,6 +143,7 @@ Status Machine::RunBlock(const LinearCode::Block& block) {
 }
 
 Status Machine::RunLoop(const LinearCode::Block& block) {
+  LoopCache cache;
   for (const int flag : block.carried) flags_[flag] = false;
   for (const int flag : block.exited) flags_[flag] = false;
   // The first iteration runs even where all that entered is dead, which leaves its flags right.

@@ -49,7 +49,7 @@ def attending():
 
 def recurrent():
     series = keras.Input((9, 6))
-    x = layers.GRU(17)(layers.LSTM(20, return_sequences=True)(series))
+    x = layers.GRU(41)(layers.LSTM(36, return_sequences=True)(series))
     model = keras.Model(series, layers.Dense(CLASSES)(x))
     return model, RANDOM.standard_normal((BATCH, 9, 6), np.float32), keras.optimizers.Adam(0.01, epsilon=1e-3)
 

@@ -4,12 +4,23 @@
 #include "kernels/cpu/math/packed_weights.h"
 #include "ops/math/matmul_geometry.h"
 #include "ops/nn/fused_dense.h"
+#include "runtime/loop_cache.h"
 
 namespace grapnel {
 namespace {
 
 // With so few rows, a GEMM takes as long as reading its weights.
 constexpr int64_t kFewRows = 4;
+
+// Smaller weights take less time to pack than to look up.
+constexpr int64_t kFewestCachedWeights = 4 << 10;
+
+struct PackedVariable final : PackedWeight {
+  explicit PackedVariable(PackedMatrix packed) : matrix(std::move(packed)) {}
+  int64_t byte_size() const override { return matrix.byte_size(); }
+
+  PackedMatrix matrix;
+};
 
 // The matrices of `tensor`, broadcast to a batch of this rank.
 MatrixBatch MatricesOf(const Tensor& tensor, int batch_rank, bool transposed, bool conjugate) {
@@ -103,10 +114,28 @@ class MatMulKernel final : public Kernel {
         gemm.backwards = backwards_.load(std::memory_order_relaxed);
         backwards_.store(!gemm.backwards, std::memory_order_relaxed);
       }
+    } else if (n > 1 && b.size() >= kFewestCachedWeights) {
+      gemm.packed_b = PackedForLoop(context, b, gemm);
     }
     GN_RETURN_IF_ERROR(Multiply(gemm, context.pool(), *context.step().cancellation));
     epilogue_.Finish(context, result);
     return OkStatus();
+  }
+
+  // Null unless a loop multiplies by the same `b` again and again, as a recurrent layer in
+  // training.
+  const PackedMatrix* PackedForLoop(KernelContext& context, const Tensor& b,
+                                    const Gemm& gemm) const {
+    LoopCache* cache = LoopCache::Current();
+    if (!cache) return nullptr;
+    const PackedWeight* packed =
+        cache->Get(this, b, [&]() -> StatusOr<std::unique_ptr<PackedWeight>> {
+          GN_ASSIGN_OR_RETURN(
+              PackedMatrix matrix,
+              PackedMatrix::Pack(gemm.b, gemm.k, gemm.n, context.pool(), context.allocator()));
+          return std::make_unique<PackedVariable>(std::move(matrix));
+        });
+    return packed ? &static_cast<const PackedVariable*>(packed)->matrix : nullptr;
   }
 
   Status MultiplyMany(KernelContext& context, const MatMulGeometry& geometry, const Tensor& a,
