@@ -27,6 +27,7 @@ grapnel_library(
         "//kernels/compute/copy",
         "//kernels/compute/simd:float_loops",
         "//kernels/compute/simd:isa",
+        "//kernels/compute/simd:vectorized",
         "//ops",
         "//runtime:kernel",
     ],

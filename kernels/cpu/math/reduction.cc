@@ -249,7 +249,24 @@ StatusOr<Tensor> SumAllBut(KernelContext& context, const Tensor& x, int kept) {
   return Reduce(context, kSum, x, axes, /*keep_dims=*/false);
 }
 
+// A block at a time, so that the squares never leave the cache.
+double SumOfSquares(absl::Span<const float> x) {
+  constexpr size_t kBlock = 2048;
+  const FlatLoop square = FindFloatLoop(ScalarFunction::kSquare);
+  alignas(kBufferAlignment) float squares[kBlock];
+  double sum = 0;
+  for (size_t first = 0; first < x.size(); first += kBlock) {
+    const absl::Span<const float> block = x.subspan(first, kBlock);
+    MapFloats(square, block.data(), squares, std::ssize(block));
+    sum += FloatRows().sum(squares, std::ssize(block));
+  }
+  return sum;
+}
+
 Status L2Loss(KernelContext& context) {
+  if (const Tensor& x = context.input(0); x.dtype() == DType::kFloat) {
+    return context.SetOutputConverted(0, Tensor::Scalar(SumOfSquares(x.values<float>()) / 2));
+  }
   GN_ASSIGN_OR_RETURN(const Tensor squares,
                       Apply(context, ScalarFunction::kSquare, context.input(0)));
   GN_ASSIGN_OR_RETURN(const Tensor sum, SumAllBut(context, squares, -1));

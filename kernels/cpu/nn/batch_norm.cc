@@ -169,13 +169,17 @@ class ResponseNorm {
 
   void FindBases(const float* x, float* bases) const {
     CancellationPoller poller;
-    for (int64_t c = 0; c < channels_; ++c) {
-      poller.Count(radius_ + 1);
-      const IndexRange neighbours = NeighboursOf(c);
-      float sum = 0;
-      for (int64_t i = neighbours.begin; i < neighbours.end; ++i) sum += x[i] * x[i];
-      bases[c] = bias_ + alpha_ * sum;
+    // Zeros on both sides give every channel as many neighbours.
+    constexpr int64_t kBlock = 1024;
+    const int64_t margin = std::max<int64_t>(radius_, 0);
+    absl::InlinedVector<float, kBlock> squares(channels_ + 2 * margin);
+    if (radius_ >= 0) MapFloats(multiply_, x, x, squares.data() + margin, channels_);
+    for (int64_t first = 0; first < channels_; first += kBlock) {
+      const int64_t count = std::min(kBlock, channels_ - first);
+      poller.Count(count * (margin + 1));
+      FloatRows().add_rows(squares.data() + first, 2 * margin + 1, 1, bases + first, count);
     }
+    for (int64_t c = 0; c < channels_; ++c) bases[c] = bias_ + alpha_ * bases[c];
   }
 
   const int64_t channels_, radius_;

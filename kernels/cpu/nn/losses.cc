@@ -1,4 +1,7 @@
 // Cross-entropy losses, and top-k accuracy.
+#include "kernels/compute/simd/vectorized.h"
+
+// After vectorized.h, which sets an option.
 #include <algorithm>
 #include <cmath>
 
@@ -93,9 +96,18 @@ Status InTopK(KernelContext& context) {
     const int64_t target = context.input(1).IntAt(i);
     bool is_ranked = target >= 0 && target < classes;
     int64_t better = 0;
-    for (int64_t c = 0; is_ranked && c < classes; ++c) {
-      is_ranked = std::isfinite(scores[c]);
-      better += scores[c] > scores[target];
+    // Counts of 32 bits fill a vector as the scores do.
+    constexpr int64_t kBlock = 1 << 20;
+    for (int64_t first = 0; is_ranked && first < classes; first += kBlock) {
+      Vectorized([&, own = scores[target], end = std::min(classes, first + kBlock)] {
+        int32_t higher = 0, finite = 0;
+        for (int64_t c = first; c < end; ++c) {
+          higher += scores[c] > own;
+          finite += std::isfinite(scores[c]);
+        }
+        better += higher;
+        is_ranked = finite == end - first;
+      });
     }
     context.output(0).mutable_data<bool>()[i] = is_ranked && better < k;
   }

@@ -60,6 +60,25 @@ int64_t FindExtreme(const T* x, int64_t count, int64_t stride) {
   return found;
 }
 
+// Only the first block that holds the extreme is searched.
+template <bool kMax>
+int64_t FindExtremeInRow(const float* x, int64_t count) {
+  constexpr int64_t kBlock = 256;
+  if (count <= kBlock) return FindExtreme<kMax>(x, count, 1);
+  const auto extreme_of = kMax ? FloatRows().max : FloatRows().min;
+  float best = kMax ? std::numeric_limits<float>::lowest() : std::numeric_limits<float>::max();
+  int64_t found = 0;
+  for (int64_t first = 0; first < count; first += kBlock) {
+    const float extreme = extreme_of(x + first, std::min(kBlock, count - first));
+    if (std::isnan(extreme)) return FindExtreme<kMax>(x, count, 1);
+    if (kMax ? extreme > best : extreme < best) {
+      best = extreme;
+      found = first;
+    }
+  }
+  return found + FindExtreme<kMax>(x + found, std::min(kBlock, count - found), 1);
+}
+
 template <bool kMax>
 Status ArgExtreme(KernelContext& context) {
   const Tensor& x = context.input(0);
@@ -75,7 +94,10 @@ Status ArgExtreme(KernelContext& context) {
         context.pool().ParallelFor(indices.size(), 2.0 * count, [&](int64_t begin, int64_t end) {
           for (int64_t i = begin; i < end; ++i) {
             const T* first = x.data<T>() + i / inner * inner * count + i % inner;
-            indices.mutable_data<int64_t>()[i] = FindExtreme<kMax>(first, count, inner);
+            indices.mutable_data<int64_t>()[i] =
+                std::is_same_v<T, float> && inner == 1
+                    ? FindExtremeInRow<kMax>(x.data<float>() + i * count, count)
+                    : FindExtreme<kMax>(first, count, inner);
           }
         });
         return OkStatus();
