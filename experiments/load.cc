@@ -188,8 +188,13 @@ class LoadRun {
         if (!call.outcome && !stopped.ok()) call.outcome = stopped;
         if (!call.outcome && Now() - call.due > timeout)
           call.outcome = DeadlineExceeded("timed out after ", plan_.timeout_seconds, " s");
+        if (call.outcome && call.request >= 0)
+          Record(client, call.request, call.due, *call.outcome);
+      }
+      // Only now, so that no answer that has come waits while another client's request is written.
+      for (Call& call : calls) {
         if (!call.outcome) continue;
-        call.due = call.request < 0 ? Now() : Record(client, call.request, call.due, *call.outcome);
+        call.due = Now();
         const std::optional<int64_t> number = TakeNumber(call.due);
         call.request = number ? *number % target_.requests : -1;
         if (number) call.outcome = call.sender->Begin(call.request);

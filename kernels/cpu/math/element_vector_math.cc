@@ -14,14 +14,12 @@ using EightFloats = float __attribute__((vector_size(32)));
 using FourDoubles = double __attribute__((vector_size(32)));
 
 // The names are those of the x86 vector function ABI, for AVX2.
-#define GN_VECTOR_FUNCTIONS(X)                                                                    \
-  X(Acos, acos)                                                                                   \
-  X(Acosh, acosh)                                                                                 \
-  X(Asin, asin)                                                                                   \
-  X(Asinh, asinh)                                                                                 \
-  X(Atan, atan)                                                                                   \
-  X(Atanh, atanh) X(Cos, cos) X(Cosh, cosh) X(Erf, erf) X(Erfc, erfc) X(Exp, exp) X(Expm1, expm1) \
-      X(Log, log) X(Log1p, log1p) X(Sin, sin) X(Sinh, sinh) X(Tan, tan) X(Tanh, tanh)
+// clang-format off
+#define GN_VECTOR_FUNCTIONS(X)                                                                \
+  X(Acos, acos) X(Acosh, acosh) X(Asin, asin) X(Asinh, asinh) X(Atan, atan) X(Atanh, atanh)   \
+  X(Cos, cos) X(Cosh, cosh) X(Erf, erf) X(Erfc, erfc) X(Exp, exp) X(Expm1, expm1) X(Log, log) \
+  X(Log1p, log1p) X(Sin, sin) X(Sinh, sinh) X(Tan, tan) X(Tanh, tanh)
+// clang-format on
 #define GN_DECLARE(Name, name)                                     \
   EightFloats Float##Name(EightFloats) asm("_ZGVdN8v_" #name "f"); \
   FourDoubles Double##Name(FourDoubles) asm("_ZGVdN4v_" #name);
