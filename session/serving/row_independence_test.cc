@@ -85,8 +85,9 @@ TEST(RowIndependenceTest, NamesTheNodeThatMixesRows) {
            "bad = Cumsum(x, zero)\n y = Neg(bad)",
            "bad = ReverseV2(x, first)\n y = Neg(bad)",
            "bad = Roll(x, second, first)\n y = Neg(bad)",
-           "down = int32[1]{-1}\n bad = StridedSlice(x, first, first, down, begin_mask=1, "
-           "end_mask=1)\n y = Neg(bad)",
+           R"(down = int32[1]{-1}
+              bad = StridedSlice(x, first, first, down, begin_mask=1, end_mask=1)
+              y = Neg(bad))",
            "p = int32[3]{2, 1, 0}\n t = Transpose(x, p)\n bad = Softmax(t)\n y = Transpose(bad, p)",
            "bad = Einsum(x, x, equation='abc,dbc->abc')\n y = Neg(bad)",
            "i = ArgMax(x, one)\n bad = GatherV2(x, i, zero)\n y = Neg(bad)",
@@ -107,6 +108,21 @@ TEST(RowIndependenceTest, NamesTheNodeThatMixesRows) {
     count = AssignVariableOp(v, one)
     y = Neg(x, ^count))"),
               HasSubstr("effect"));
+}
+
+TEST(RowIndependenceTest, TakesATrainingBatchNormOnlyWhereTheRowsAreItsChannels) {
+  const auto norm = [](const char* shape, const char* channels) {
+    return WhyNot(
+        Str("four = int32[]{4}\n sizes = Pack(", shape, ")\n count = Pack(", channels, R"()
+      image = Reshape(x, sizes)
+      v = float32[]{2}
+      scale = Fill(count, v)
+      none = float32[0]{}
+      norm = FusedBatchNormV3(image, scale, scale, none, none, data_format='NCHW')
+      y = Reshape(norm, dims))"));
+  };
+  EXPECT_EQ(norm("one, n, four, one", "n"), "");
+  EXPECT_THAT(norm("n, four, one, one", "four"), HasSubstr("'norm'"));
 }
 
 TEST(RowIndependenceTest, TrustsOnlyBranchesThatTheRowsCannotChoose) {

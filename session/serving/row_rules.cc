@@ -35,6 +35,11 @@ std::optional<RowAxis> RowAxisOf(Value value, const TwinShapes& shapes) {
   return RowAxis{axis, one.rank(), *differs, NumElements(DimSpan(grown).subspan(axis + 1))};
 }
 
+// Keras 2 writes a layer norm so, with a channel for each position.
+bool NormalizesByItsBatch(const Node& node) {
+  return node.As<BatchNorm>() && node.attrs["is_training"].boolean();
+}
+
 std::optional<RowFlow> RowFlowOf(const Node& node) {
   if (const RowFlow* declared = node.As<RowFlow>()) return *declared;
   if (node.Has(kView)) return RowFlow{.shape_input = 1};
@@ -42,8 +47,8 @@ std::optional<RowFlow> RowFlowOf(const Node& node) {
       IsMatMul(*node.spec) || IsPlainContraction<Contraction::kEinsum>(*node.spec);
   if (node.Has(kElementwise) || multiplies) return RowFlow{.last_data = -1};
   if (node.As<Reduction>()) return RowFlow{};
-  if (node.As<Window>() || (node.As<BatchNorm>() && !node.attrs["is_training"].boolean()))
-    return RowFlow{.kind = RowFlow::kFirstAxis};
+  if (NormalizesByItsBatch(node)) return RowFlow{.last_data = 2};
+  if (node.As<Window>() || node.As<BatchNorm>()) return RowFlow{.kind = RowFlow::kFirstAxis};
   return {};
 }
 
@@ -103,6 +108,9 @@ class NodeRows {
   }
 
   bool Allows(const RowFlow& flow, const RowAxis& from, const RowAxis& to) const {
+    if (NormalizesByItsBatch(node_) && from.rank > 1)
+      return from.axis ==
+             (node_.attrs["data_format"].string().starts_with("NC") ? 1 : from.rank - 1);
     switch (flow.kind) {
       case RowFlow::kFirstAxis:
       case RowFlow::kRegroups:
