@@ -1,6 +1,5 @@
 #include "session/prediction/polled_http.h"
 
-#include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <unistd.h>
@@ -10,7 +9,6 @@
 #include <functional>
 #include <system_error>
 
-#include "absl/cleanup/cleanup.h"
 #include "absl/strings/match.h"
 #include "base/memory_charge.h"
 #include "formats/messages.h"
@@ -28,25 +26,15 @@ bool MustWait() { return errno == EAGAIN || errno == EINTR; }
 
 StatusOr<PostEndpoint> PostEndpoint::Find(const Address& address, const std::string& path,
                                           const Cancellation& cancellation) {
-  const addrinfo wanted{.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
-  addrinfo* found = nullptr;
-  if (const int error =
-          getaddrinfo(address.host.c_str(), Str(address.port).c_str(), &wanted, &found))
-    return Unavailable(gai_strerror(error));
-  const absl::Cleanup release = [found] { freeaddrinfo(found); };
-  Status status;
-  for (const addrinfo* next = found; next; next = next->ai_next) {
-    char host[NI_MAXHOST] = "";
-    getnameinfo(next->ai_addr, next->ai_addrlen, host, sizeof(host), nullptr, 0, NI_NUMERICHOST);
-    status = SocketStream::Connect({host, address.port}, cancellation).status();
-    if (!status.ok()) continue;
-    PostEndpoint endpoint{.address_size = next->ai_addrlen, .host = address.ToString()};
-    std::memcpy(&endpoint.address, next->ai_addr, next->ai_addrlen);
-    endpoint.head = Str("POST ", path, " HTTP/1.1\r\nHost: ", endpoint.host,
-                        "\r\nContent-Type: application/json\r\nContent-Length: ");
-    return endpoint;
+  GN_ASSIGN_OR_RETURN(const auto stream, SocketStream::Connect(address, cancellation));
+  PostEndpoint endpoint{.address_size = sizeof(sockaddr_storage), .host = address.ToString()};
+  if (getpeername(stream->descriptor(), reinterpret_cast<sockaddr*>(&endpoint.address),
+                  &endpoint.address_size) != 0) {
+    return LastSocketError();
   }
-  return status;
+  endpoint.head = Str("POST ", path, " HTTP/1.1\r\nHost: ", endpoint.host,
+                      "\r\nContent-Type: application/json\r\nContent-Length: ");
+  return endpoint;
 }
 
 Status PolledPost::Open() {

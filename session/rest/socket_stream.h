@@ -37,6 +37,8 @@ class SocketStream {
   static StatusOr<std::unique_ptr<SocketStream>> Connect(const Address& address,
                                                          const Cancellation& cancellation);
 
+  int descriptor() const { return descriptor_; }
+
   Status AcceptTls(const TlsContext& context);
   // The certificate must be `host`'s.
   Status ConnectTls(const TlsContext& context, const std::string& host);
