@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 import tempfile
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,7 +16,13 @@ import numpy as np
 from harness import GRAPNEL, HERE, SHARED, Skipped, report, run
 
 ROUNDS = 3
-MICROS = {"us": 1, "ms": 1e3, "s": 1e6}
+WRK_SCRIPT = """
+wrk.method = "POST"
+done = function(summary, latency)
+  print(summary.requests, summary.duration)
+  for i = 1, #latency do print(latency(i)) end
+end
+"""
 
 
 @contextmanager
@@ -106,16 +113,26 @@ def overhead(work: Path) -> bool:
     return report("us that gRPC adds to a step, with the client's own", over_grpc["p50"] - step, "<=", 150)
 
 
+def measured_latencies(counts: dict[int, int], usual_gap: int) -> Any:
+    """wrk adds a made-up latency for each request that a slow answer held back. This takes those out again."""
+    left = Counter(counts)
+    for micros in sorted(counts, reverse=True):
+        left.subtract(dict.fromkeys(range(micros - usual_gap, usual_gap, -usual_gap), left[micros]))
+    return list(left.elements())
+
+
 def wrk(address: str, body: str, clients: int, seconds: int) -> dict[str, float]:
     with tempfile.NamedTemporaryFile("w", suffix=".lua") as script:
-        print(f'wrk.method = "POST"\nwrk.body = [==[{body}]==]', file=script, flush=True)
-        words = ["-t1", f"-c{clients}", f"-d{seconds}s", "--latency", "-s", script.name]
+        print(f"wrk.body = [==[{body}]==]", WRK_SCRIPT, file=script, flush=True)
+        words = ["-t1", f"-c{clients}", f"-d{seconds}s", "-s", script.name]
         text = subprocess.check_output(["wrk", *words, f"{address}/v1/models/default:predict"], text=True)
-    rate = re.search(r"Requests/sec:\s+([\d.]+)", text)
-    if not rate or "Non-2xx" in text or "Socket errors" in text:
+    if "Non-2xx" in text or "Socket errors" in text:
         raise RuntimeError(text)
-    shares = re.findall(r"^\s+(\d+)%\s+([\d.]+)(\w+)", text, re.MULTILINE)
-    return {"rate": float(rate[1]), **{f"p{share}": float(time) * MICROS[unit] for share, time, unit in shares}}
+    (requests, micros), *counts = ((int(a), int(b)) for a, b in re.findall(r"^(\d+)\t(\d+)$", text, re.MULTILINE))
+    latencies = measured_latencies(dict(counts), micros // (requests // clients))
+    if len(latencies) != requests:
+        raise RuntimeError(f"wrk has {len(latencies)} latencies for {requests} requests")
+    return {"rate": requests / micros * 1e6, **{f"p{at}": float(np.percentile(latencies, at)) for at in (50, 99)}}
 
 
 def agrees_with_wrk(name: str, model: Path, inputs: dict[str, Any], clients: int) -> bool:
