@@ -32,7 +32,7 @@ python3 -m venv environment
 environment/bin/pip install --quiet --disable-pip-version-check "$packages"/grapnel-*.whl
 try_command environment/bin/grapnel
 site=$(environment/bin/python -c 'import sysconfig; print(sysconfig.get_path("platlib"))')
-if ldd "$site/grapnel/lib/libgrapnel.so" | grep -vE 'grapnel\.libs|vdso|ld-linux|lib(c|m|z|gcc_s|stdc\+\+)\.so'; then
+if ldd "$site/grapnel/lib/libgrapnel.so" | grep -vE 'grapnel\.libs|vdso|ld-linux|lib(c|m|mvec|z|gcc_s|stdc\+\+)\.so'; then
   echo "The wheel lacks the libraries above." >&2
   exit 1
 fi
