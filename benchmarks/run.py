@@ -54,6 +54,16 @@ def loaded(*flags: str) -> Callable[[Path], bool]:
     return check
 
 
+def made_apart(mode: str, folder: str, maker: str, *flags: str) -> Callable[[Path], bool]:
+    def check(work: Path) -> bool:
+        cases = sorted((work / folder).glob("*"))
+        if not cases:
+            raise Skipped(f"{SHARED}/zoo/{maker} {work / folder} writes the models")
+        return succeeds(sys.executable, "-B", SHARED / "check_speed.py", GRAPNEL, mode, *flags, *cases)
+
+    return check
+
+
 def paired_prediction(batch: int) -> Callable[[Path], bool]:
     return lambda work: succeeds(
         sys.executable, HERE / "paired_prediction.py", GRAPNEL, *sorted(zoo(work, batch).iterdir())
@@ -223,6 +233,9 @@ BENCHMARKS: dict[str, Callable[[Path], bool]] = {
     "tensorflow": against_tensorflow,
     "step": checker("step"),
     "step8": checker("step", batch=8),
+    "hub": made_apart("step", "hub", "make_hub_zoo.py", "--gain=1.1"),
+    "int8": made_apart("int8", "hub", "make_hub_zoo.py"),
+    "train": made_apart("train", "training", "make_training_zoo.py"),
     "overheads": overheads,
     "startup": startup,
     "optimize": checker("optimize"),

@@ -16,6 +16,8 @@ import numpy as np
 from harness import GRAPNEL, HERE, SHARED, Skipped, report, run
 
 ROUNDS = 3
+# Two generators differ by less than a shared host drifts, so they take more and shorter turns.
+WRK_ROUNDS = 9
 WRK_SCRIPT = """
 wrk.method = "POST"
 done = function(summary, latency)
@@ -140,9 +142,9 @@ def agrees_with_wrk(name: str, model: Path, inputs: dict[str, Any], clients: int
     with tempfile.NamedTemporaryFile(suffix=".npz") as data, serving(model) as server:
         np.savez(data.name, **inputs)
         ours, theirs = [], []
-        for _ in range(ROUNDS):
-            ours.append(load("--target", server["rest"], "--data", data.name, clients=clients, seconds=3))
-            theirs.append(wrk(server["rest"], body, clients, seconds=3))
+        for _ in range(WRK_ROUNDS):
+            ours.append(load("--target", server["rest"], "--data", data.name, clients=clients, seconds=2))
+            theirs.append(wrk(server["rest"], body, clients, seconds=2))
     own, other = medians(ours), medians(theirs)
     show(f"{name}, {clients} at once, load", own)
     show(f"{name}, {clients} at once, wrk", other)
