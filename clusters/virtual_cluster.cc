@@ -7,6 +7,7 @@
 #include "base/deadline.h"
 #include "costs/predicted_profile.h"
 #include "costs/tensorflow_costs.h"
+#include "engine/as_grappler.h"
 #include "engine/compile.h"
 #include "engine/cpu_evaluator.h"
 #include "engine/plan_launches.h"
@@ -67,14 +68,6 @@ double UnreadConstantBytes(const Graph& loaded, const Workload& workload) {
     if (counted.insert(value.buffer()).second) bytes += static_cast<double>(value.byte_size());
   }
   return bytes;
-}
-
-// What Grappler does ahead of its remapper, as far as a CPU's time shows it.
-Status SimplifyAsGrappler(GrapplerItem& item) {
-  GN_ASSIGN_OR_RETURN(
-      const PassSettings passes,
-      PassSettings::Parse("pruning,function,common_subgraph_elimination,constfold,dependency"));
-  return Compile(item, {.passes = passes}).status();
 }
 
 bool HasTf32(const proto::DeviceProfile& profile) {

@@ -83,10 +83,14 @@ class Remapper {
       const std::optional<Value> other = OtherInput(next, group.back());
       const double elements = other ? workload_.port(*other).elements() : 0;
       const bool is_vector = other && elements == workload_.port(*other).dim(-1);
-      const bool shifts = is_vector && (IsAdd(next) || Is(next, {"BiasAdd"}));
+      // A computed row may have a batch's size, for all that Grappler knows.
+      const bool shifts = is_vector && elements == result.dim(-1) &&
+                          ((IsAdd(next) && workload_.IsWeight(*other)) || Is(next, {"BiasAdd"}));
+      // Grappler makes one AddN of two sums, before it looks for a bias.
+      if (!has_bias && IsAdd(next) && IsAdd(OnlyReader(next))) break;
       const bool normalizes = is_conv && ops_[next].node->As<BatchNorm>() &&
                               !ops_[next].node->attrs["is_training"_attr].boolean();
-      if (!has_bias && ((shifts && elements == result.dim(-1)) || normalizes)) {
+      if (!has_bias && (shifts || normalizes)) {
         has_bias = true;
       } else if (folds_scales && is_vector && IsConstant(*other) &&
                  (shifts || Is(next, {"Mul", "Sub", "RealDiv"}))) {
@@ -137,7 +141,8 @@ class Remapper {
     const bool is_fused = region.size() == 2 ? has({"Relu", "Relu6", "Elu", "LeakyRelu"}) ||
                                                    (is_matmul && has({"Tanh", "Sigmoid"}))
                           : is_matmul ? has({"Erf", "Tanh"})
-                                      : is_conv && region.size() == 3 && has({"Sigmoid"});
+                                      : is_conv && region.size() == 3 && has({"Sigmoid"}) &&
+                                            Is(group[1], {"BiasAdd", "AddV2"}) && group.size() == 2;
     if (is_fused) group.insert(group.end(), region.begin() + 1, region.end());
   }
 

@@ -17,8 +17,8 @@ inline constexpr int64_t kMostElements = 7'000'000;
 // Builds an item and draws its sizes. After a failure it adds nothing, and Finish reports that.
 class Builder {
  public:
-  explicit Builder(uint64_t seed, bool feeds_inputs = true)
-      : item_(Module(StandardOps())), random_(seed), feeds_inputs_(feeds_inputs) {
+  explicit Builder(uint64_t seed, bool is_for_tensorflow = false)
+      : item_(Module(StandardOps())), random_(seed), is_for_tensorflow_(is_for_tensorflow) {
     item_.module.producer_version = kRecentProducer;
   }
 
@@ -34,10 +34,12 @@ class Builder {
     return std::llround(std::clamp(size, low, high));
   }
 
-  Value Op(const std::string& op, std::vector<Value> inputs, Attrs attrs = {}) {
+  Value Op(const std::string& op, std::vector<Value> inputs, Attrs attrs = {},
+           std::vector<NodeId> controls = {}) {
     if (!status_.ok()) return {};
-    const StatusOr<NodeId> id =
-        graph().AddNode({Str("n", graph().id_limit()), op, std::move(inputs), std::move(attrs)});
+    Node node{Str("n", graph().id_limit()), op, std::move(inputs), std::move(attrs)};
+    node.controls = std::move(controls);
+    const StatusOr<NodeId> id = graph().AddNode(std::move(node));
     status_ = id.status();
     return {id.value_or(kNoNode)};
   }
@@ -73,7 +75,8 @@ class Builder {
     return VariableOf(shape, Op("Fill", {Ints(shape), Float(0.01)}));
   }
   Value Read(Value variable) {
-    return Op("ReadVariableOp", {variable}, {{"dtype", DType::kFloat}});
+    return Op("ReadVariableOp", {variable}, {{"dtype", DType::kFloat}},
+              std::vector<NodeId>(last_block_.valid() ? 1 : 0, last_block_.node));
   }
   // By so little that the variable's values keep their size over many steps.
   void Update(Value variable, Value gradient) {
@@ -101,7 +104,7 @@ class Builder {
   }
   // A freshly written tensor. Running its op keeps the passes from fusing it into the block.
   Value Activations(const Dims& shape) {
-    if (!feeds_inputs_) return Run(Op("Neg", {Read(Variable(shape))}));
+    if (is_for_tensorflow_) return Run(Op("Neg", {Read(Variable(shape))}));
     if (source_.size() < NumElements(shape)) source_ = Floats({2 * NumElements(shape)}, -1, 1);
     return Run(Op("Neg", {Feed(source_.View(DType::kFloat, shape, 0))}));
   }
@@ -113,14 +116,33 @@ class Builder {
 
   // As a target, so that its output is dropped at once and its memory reused, as inside a model.
   Value Run(Value value) {
-    if (value.valid()) item_.fetches.push_back("^" + graph().node(value.node).name);
+    if (!value.valid()) return value;
+    if (!is_for_tensorflow_) {
+      item_.fetches.push_back("^" + graph().node(value.node).name);
+      return value;
+    }
+    // Each target would take microseconds in Python, so there is one, which waits for these.
+    // Grappler keeps an assertion, and still fuses the op that it reads.
+    if (!truth_.valid()) truth_ = Feed(Tensor::Scalar(true));
+    const bool has_result = !graph().node(value.node).outputs.empty();
+    const Value end = has_result ? Op("Assert", {truth_, value}) : value;
+    if (end.valid()) block_results_.push_back(end.node);
     return value;
+  }
+  // See BenchmarkOptions::is_for_tensorflow.
+  Builder& StartBlock() {
+    if (block_results_.empty()) return *this;
+    if (last_block_.valid()) block_results_.push_back(last_block_.node);
+    last_block_ = Op("NoOp", {}, {}, std::exchange(block_results_, {}));
+    return *this;
   }
   void Connect(Value reader, int index, Value source) {
     if (status_.ok()) graph().SetInput(reader.node, index, source);
   }
   StatusOr<GrapplerItem> Finish() {
+    StartBlock();
     GN_RETURN_IF_ERROR(status_);
+    if (last_block_.valid()) item_.fetches = {"^" + graph().node(last_block_.node).name};
     if (!assignments_.empty()) {
       Node all{"init", "NoOp"};
       all.controls = assignments_;
@@ -145,7 +167,10 @@ class Builder {
 
   GrapplerItem item_;
   std::mt19937_64 random_;
-  bool feeds_inputs_;
+  bool is_for_tensorflow_;
+  std::vector<NodeId> block_results_;
+  Value last_block_;  // Ends after the blocks so far.
+  Value truth_;
   std::vector<NodeId> assignments_;
   Tensor source_;
   Status status_;

@@ -12,6 +12,7 @@
 #include "costs/cpu_fit.h"
 #include "experiments/drift.h"
 #include "experiments/microbenchmarks.h"
+#include "experiments/step_timing.h"
 
 namespace grapnel {
 namespace {
@@ -21,12 +22,9 @@ using proto::DeviceProfile;
 // Its kernel models are where the fit starts.
 constexpr absl::string_view kStartingDevice = "epyc-7763";
 
-// A graph takes several steps to settle in the caches, and a trace unsettles it again. So it is
-// warmed up, then timed, and only then traced.
-constexpr double kWarmUpMicros = 10'000;
-constexpr double kTimedMicros = 10'000;
-constexpr size_t kLeastSteps = 3;
-constexpr double kLeastMicros = 1e-3;
+// For each graph's warm-up, and again for its timing. TensorFlow's allocator settles slowly.
+constexpr double kTimedMicros = 10'000, kTimedMicrosInTensorFlow = 40'000;
+constexpr int kProbeSteps = 3;
 constexpr double kLeastError = 0.01;
 constexpr int kOverheadNodes = 500;
 constexpr int kOverheadTargets = 41;
@@ -37,8 +35,9 @@ constexpr int64_t kFlushingBytes = 240 << 20;
 // Bandwidths within this factor of each other are one level of the hierarchy.
 constexpr double kSameLevel = 1.2;
 
-// The machine's own figures are the best of so many tries, far apart.
-constexpr int kSurveys = 3;
+// The machine's own figures are the best of so many tries, far apart, at its usual speed.
+constexpr size_t kSurveys = 5;
+constexpr int kOverheadTries = 3;
 constexpr size_t kHeldOutOneIn = 5;
 
 // One round. Those that are listed more often are quick, or decide more of a usual model's time.
@@ -48,49 +47,17 @@ constexpr BenchmarkFamily kRound[] = {
     kMatrixVector, kLookups,   kRecurrence, kMatMuls,   kAttention, kRecurrence, kLookups,
     kConvolutions, kStreaming, kRecurrence, kGradients, kMatMuls,   kLookups,    kDepthwise};
 
-struct Timing {
-  double step_micros = 0;  // Untraced.
-  std::map<std::string, double> node_micros;
-  std::map<std::string, int64_t> kept_bytes;
-};
-
-StatusOr<std::vector<double>> TimeSteps(Cluster& cluster, double micros, size_t least) {
-  std::vector<double> steps;
-  for (double spent = 0; spent < micros || steps.size() < least;) {
-    // In bursts, between which another process's threads may fall asleep.
-    const size_t count = std::max(least, steps.size() / 2);
-    GN_ASSIGN_OR_RETURN(const std::vector<double> burst,
-                        cluster.TimeSteps(static_cast<int>(count)));
-    for (const double step : burst) spent += std::max(steps.emplace_back(step), 1.0);
-  }
-  return steps;
-}
-
-// The step's median, as `measure` reports, and each node's least time, since tracing only adds to
-// it. The cluster has a prepared step.
-StatusOr<Timing> Time(Cluster& cluster) {
-  GN_RETURN_IF_ERROR(cluster.Step(nullptr).status());  // Packs the weights.
-  GN_RETURN_IF_ERROR(TimeSteps(cluster, kWarmUpMicros, 1).status());
-  GN_ASSIGN_OR_RETURN(std::vector<double> steps, TimeSteps(cluster, kTimedMicros, kLeastSteps));
-  Timing timing{std::max(Median(std::move(steps)), kLeastMicros)};
-  for (size_t i = 0; i < kLeastSteps; ++i) {
-    RunProfile profile;
-    GN_RETURN_IF_ERROR(cluster.TraceStep(profile).status());
-    for (const auto& [name, cost] : CostsByName(profile.cost_graph)) {
-      double& least = timing.node_micros.try_emplace(name, cost.micros).first->second;
-      least = std::min(least, cost.micros);
-    }
-    for (const CostNode& node : profile.cost_graph.nodes) {
-      timing.kept_bytes[node.name] = node.persistent_bytes;
-    }
-  }
-  return timing;
-}
 
 double Rounded(double value) {
   const double unit = std::pow(10, 2 - std::floor(std::log10(value)));
   return unit >= 1 ? std::round(value * unit) / unit : std::round(value);
 }
+
+struct Survey {
+  std::map<double, double, std::greater<>> bandwidths;  // By footprint.
+  double micros_together = 1, micros_alone = 1;  // Of the speed probe, on all threads and on one.
+  size_t gap = 0;                                // In the DriftLog.
+};
 
 class Calibrator {
  public:
@@ -100,30 +67,29 @@ class Calibrator {
   StatusOr<Calibration> Run() {
     GN_RETURN_IF_ERROR(Describe());
     const int64_t start = NowNanos();
-    GN_ASSIGN_OR_RETURN(const GrapplerItem probe, MakeSpeedProbe());
-    GN_ASSIGN_OR_RETURN(probe_, StartCluster(factory_, probe, PassSettings()));
+    for (const StatusOr<GrapplerItem>& probe : {MakeSpeedProbe(), MakeHandoverProbe()}) {
+      GN_RETURN_IF_ERROR(probe.status());
+      GN_ASSIGN_OR_RETURN(probes_.emplace_back(), StartCluster(own(), *probe, PassSettings()));
+    }
     GN_RETURN_IF_ERROR(MeasureOverheads());
-    GN_RETURN_IF_ERROR(Probe());
-    int surveys = 0;
+    GN_RETURN_IF_ERROR(Probe().status());
     for (size_t i = 0; i < std::size(kRound) || SecondsSince(start) < options_.seconds; ++i) {
-      const bool is_due = options_.seconds > 0 && i % std::size(kRound) == 0 &&
-                          SecondsSince(start) > options_.seconds * surveys / kSurveys;
-      if (surveys == 0 || (is_due && surveys < kSurveys)) {
-        ++surveys;
-        GN_RETURN_IF_ERROR(MeasureBandwidths());
-        GN_RETURN_IF_ERROR(MeasureParallelism(probe));
-      }
+      const double next_survey = options_.seconds * static_cast<double>(surveys_.size()) / kSurveys;
+      bool is_due = options_.seconds > 0 && surveys_.size() < kSurveys &&
+                          SecondsSince(start) > next_survey;
+      if (i == 0 || is_due) GN_RETURN_IF_ERROR(SurveyMachine());
       Report(Str("timing microbenchmark ", i + 1));
       GN_RETURN_IF_ERROR(SampleMicrobenchmark(i));
     }
     Report("fitting");
-    SetMemoryLevels();
+    SetMachineFigures();
     SetPackings();
     return Fit();
   }
 
  private:
   bool is_tensorflow() const { return !profile_.tensorflow_kernels().empty(); }
+  const ClusterFactory& own() const { return is_tensorflow() ? options_.own_runtime : factory_; }
 
   Status SampleMicrobenchmark(size_t index) {
     const BenchmarkFamily family = kRound[index % std::size(kRound)];
@@ -137,13 +103,10 @@ class Calibrator {
     // Only constants make a plan stream its weights, and TensorFlow streams none.
     const bool evicts = flushes ? !is_tensorflow() : distance == 1;
     if (flushes && !flushing_.valid()) flushing_ = MakeFlushingMatrix(kFlushingBytes);
-    GN_ASSIGN_OR_RETURN(const GrapplerItem item,
-                        MakeMicrobenchmark(family, index,
-                                           {.evicting_bytes = !evicts   ? 0
-                                                              : flushes ? kEvictingBytes / 3
-                                                                        : kEvictingBytes,
-                                            .flushing = flushes ? flushing_ : Tensor(),
-                                            .feeds_inputs = !is_tensorflow()}));
+    const BenchmarkOptions options{
+        .evicting_bytes = !evicts ? 0 : kEvictingBytes / (flushes ? 3 : 1),
+        .flushing = flushes ? flushing_ : Tensor(),
+        .is_for_tensorflow = is_tensorflow()};
     std::vector<PassSettings> settings = {PassSettings(), PassSettings::Default()};
     if (!is_tensorflow() && (family == kAttention || (multiplies && turn % 3 != 1))) {
       const bool is_bf16 = family != kAttention && turn % 3 == 2;
@@ -151,29 +114,37 @@ class Calibrator {
                           PassSettings::Parse(is_bf16 ? "default,+bf16" : "default,+int8"));
     }
     for (const PassSettings& passes : settings) {
+      GN_ASSIGN_OR_RETURN(const GrapplerItem item,
+                          MakeMicrobenchmark(family, graphs_.size(), options));
       GN_RETURN_IF_ERROR(Sample(item, passes));
       is_held_out_.push_back(index % kHeldOutOneIn == kHeldOutOneIn - 1);
-      GN_RETURN_IF_ERROR(Probe());
+      GN_ASSIGN_OR_RETURN(gaps_.emplace_back(), Probe());
     }
     return OkStatus();
   }
 
-  Status Probe() {
-    GN_RETURN_IF_ERROR(probe_->Step(nullptr).status());
-    GN_ASSIGN_OR_RETURN(std::vector<double> steps, probe_->TimeSteps(kLeastSteps));
-    drift_.Add(std::max(Median(std::move(steps)), kLeastMicros));
-    return OkStatus();
+  // Gives the gap in the DriftLog that it ends.
+  StatusOr<size_t> Probe() {
+    std::vector<double> micros;
+    for (const std::unique_ptr<Cluster>& probe : probes_) {
+      GN_RETURN_IF_ERROR(probe->Step(nullptr).status());
+      GN_ASSIGN_OR_RETURN(std::vector<double> steps, probe->TimeSteps(kProbeSteps));
+      micros.push_back(std::max(Median(std::move(steps)), kLeastMicros));
+    }
+    drift_.Add(std::move(micros));
+    return std::max<size_t>(drift_.size(), 2) - 2;
   }
 
-  // To the graphs that ran while the machine had its usual speed.
+  // To the graphs that ran while the machine had its usual speed. Any graph may judge the fit.
   Calibration Fit() const {
     const std::vector<bool> is_calm = drift_.CalmGaps();
     std::vector<TimedGraph> all, shown, held_out;
     int64_t kernels = 0;
     for (size_t i = 0; i < graphs_.size(); ++i) {
-      if (!is_calm[i]) continue;
+      if (is_held_out_[i]) held_out.push_back(graphs_[i]);
+      if (!is_calm[gaps_[i]]) continue;
       all.push_back(graphs_[i]);
-      (is_held_out_[i] ? held_out : shown).push_back(graphs_[i]);
+      if (!is_held_out_[i]) shown.push_back(graphs_[i]);
       kernels += std::ssize(graphs_[i].samples);
     }
     auto trial = std::async(FitCpu, std::cref(profile_), std::move(shown));
@@ -186,10 +157,8 @@ class Calibrator {
     const double drift = drift_.Drift();
     if (drift >= kLeastError / 10) result.profile.set_drift(Rounded(drift));
     // Without a graph to judge by, the starting profile's stands.
-    if (!errors.empty()) {
-      result.profile.set_error(
-          Rounded(std::max(std::hypot(NineInTen(std::move(errors)), drift), kLeastError)));
-    }
+    if (!errors.empty())
+      result.profile.set_error(Rounded(std::max(NineInTen(std::move(errors)), kLeastError)));
     result.profile.set_fitted_to(
         Str(result.kernels, " kernels in ", result.graphs, " microbenchmark graphs"));
     return result;
@@ -199,9 +168,13 @@ class Calibrator {
     if (options_.progress) options_.progress(activity);
   }
 
-  static StatusOr<Timing> TimeItem(const ClusterFactory& factory,
-                                   const StatusOr<GrapplerItem>& item,
-                                   const PassSettings& passes = {}) {
+  StatusOr<StepTiming> Time(Cluster& cluster) const {
+    const bool is_own = cluster.runtime().name != "tensorflow";
+    return TimeStep(cluster, is_own ? kTimedMicros : kTimedMicrosInTensorFlow);
+  }
+
+  StatusOr<StepTiming> TimeItem(const ClusterFactory& factory, const StatusOr<GrapplerItem>& item,
+                                const PassSettings& passes = {}) const {
     GN_RETURN_IF_ERROR(item.status());
     GN_ASSIGN_OR_RETURN(const auto cluster, StartCluster(factory, *item, passes));
     return Time(*cluster);
@@ -231,24 +204,24 @@ class Calibrator {
 
   // What a step costs by itself and for each target, and what tracing adds to a node.
   Status MeasureOverheads() {
-    const auto least_of = [&](int nodes, int targets) -> StatusOr<Timing> {
-      Timing least{std::numeric_limits<double>::infinity()};
-      for (int i = 0; i < kSurveys; ++i) {
-        GN_ASSIGN_OR_RETURN(Timing timing, TimeItem(factory_, MakeScalarChain(nodes, targets)));
+    const auto least_of = [&](int nodes, int targets) -> StatusOr<StepTiming> {
+      StepTiming least{std::numeric_limits<double>::infinity()};
+      for (int i = 0; i < kOverheadTries; ++i) {
+        GN_ASSIGN_OR_RETURN(StepTiming timing, TimeItem(factory_, MakeScalarChain(nodes, targets)));
         if (timing.step_micros < least.step_micros) least = std::move(timing);
       }
       return least;
     };
-    GN_ASSIGN_OR_RETURN(const Timing one, least_of(1, 1));
-    GN_ASSIGN_OR_RETURN(const Timing many, least_of(kOverheadNodes, 1));
+    GN_ASSIGN_OR_RETURN(const StepTiming one, least_of(1, 1));
+    GN_ASSIGN_OR_RETURN(const StepTiming many, least_of(kOverheadNodes, 1));
     const double each = std::max(many.step_micros - one.step_micros, 0.0) / (kOverheadNodes - 1);
     std::vector<double> traced;
-    for (const auto& [name, micros] : many.node_micros) traced.push_back(micros);
+    for (const auto& [name, node] : many.nodes) traced.push_back(node.micros);
     // Less than nothing where a trace leaves out the executor's own time.
     tracing_micros_ = Median(std::move(traced)) - each;
     double step = one.step_micros - each;
     if (is_tensorflow()) {
-      GN_ASSIGN_OR_RETURN(const Timing named, least_of(kOverheadTargets, kOverheadTargets));
+      GN_ASSIGN_OR_RETURN(const StepTiming named, least_of(kOverheadTargets, kOverheadTargets));
       const double target = (named.step_micros - one.step_micros) / (kOverheadTargets - 1) - each;
       profile_.set_call_tensor_us(
           Rounded(std::clamp(target, kLeastMicros, step / 3 + kLeastMicros)));
@@ -260,23 +233,56 @@ class Calibrator {
     return OkStatus();
   }
 
-  Status MeasureBandwidths() {
+  Status SurveyMachine() {
     Report("timing memory");
-    const ClusterFactory& own = is_tensorflow() ? options_.own_runtime : factory_;
+    Survey& survey = surveys_.emplace_back();
     for (double footprint = kLargestFootprint; footprint > kMebibyte / 4; footprint /= 2) {
       const int count = static_cast<int>(std::clamp(kLargestFootprint / 2 / footprint, 1.0, 32.0));
       const auto elements = static_cast<int64_t>(footprint / 3 / sizeof(float));
-      GN_ASSIGN_OR_RETURN(const Timing timing, TimeItem(own, MakeAdditions(elements, count)));
-      double& best = bandwidths_[footprint];
-      best = std::max(best, footprint * count / timing.step_micros / 1e3);
+      GN_ASSIGN_OR_RETURN(const StepTiming timing, TimeItem(own(), MakeAdditions(elements, count)));
+      survey.bandwidths[footprint] = footprint * count / timing.step_micros / 1e3;
     }
+    if (profile_.cores() > 1) {
+      const ClusterFactory one_thread = [&]() -> StatusOr<std::unique_ptr<Cluster>> {
+        GN_ASSIGN_OR_RETURN(std::unique_ptr<Cluster> cluster, factory_());
+        cluster->SetNumIntraOpThreads(1);
+        return cluster;
+      };
+      GN_ASSIGN_OR_RETURN(const GrapplerItem probe, MakeSpeedProbe());
+      // Kept, since TensorFlow takes a process of its own for it.
+      if (!alone_) {
+        GN_ASSIGN_OR_RETURN(alone_, StartCluster(one_thread, probe, PassSettings()));
+      }
+      GN_ASSIGN_OR_RETURN(const StepTiming together, TimeItem(factory_, probe));
+      GN_ASSIGN_OR_RETURN(const StepTiming alone, Time(*alone_));
+      survey.micros_together = together.step_micros;
+      survey.micros_alone = alone.step_micros;
+    }
+    GN_ASSIGN_OR_RETURN(survey.gap, Probe());
     return OkStatus();
   }
 
+  void SetMachineFigures() {
+    const std::vector<bool> is_calm = drift_.CalmGaps();
+    const auto is_disturbed = [&](const Survey& survey) { return !is_calm[survey.gap]; };
+    if (!std::ranges::all_of(surveys_, is_disturbed)) std::erase_if(surveys_, is_disturbed);
+    Survey best = surveys_[0];
+    for (const Survey& survey : surveys_) {
+      for (const auto& [footprint, bandwidth] : survey.bandwidths)
+        best.bandwidths[footprint] = std::max(best.bandwidths[footprint], bandwidth);
+      best.micros_together = std::min(best.micros_together, survey.micros_together);
+      best.micros_alone = std::min(best.micros_alone, survey.micros_alone);
+    }
+    SetMemoryLevels(best);
+    if (profile_.cores() == 1) return;
+    const double gain = (best.micros_alone / best.micros_together - 1) / (profile_.cores() - 1);
+    profile_.set_parallel_efficiency(Rounded(std::clamp(gain, 0.01, 1.0)));
+  }
+
   // The levels are what the kernels see, which in a virtual machine is not what the CPU reports.
-  void SetMemoryLevels() {
+  void SetMemoryLevels(const Survey& survey) {
     std::vector<DeviceProfile::MemoryLevel> levels;  // Largest first.
-    for (const auto& [footprint, bandwidth] : bandwidths_) {
+    for (const auto& [footprint, bandwidth] : survey.bandwidths) {
       if (!levels.empty() && bandwidth < kSameLevel * levels.back().gigabytes_per_second())
         continue;
       // This footprint is wholly cached at this speed, and twice it is not.
@@ -287,79 +293,32 @@ class Calibrator {
     profile_.mutable_caches()->Assign(levels.rbegin(), levels.rend() - 1);
   }
 
-  Status MeasureParallelism(const GrapplerItem& probe) {
-    if (profile_.cores() == 1) return OkStatus();
-    if (!alone_) {
-      const ClusterFactory one_thread = [&]() -> StatusOr<std::unique_ptr<Cluster>> {
-        GN_ASSIGN_OR_RETURN(std::unique_ptr<Cluster> cluster, factory_());
-        cluster->SetNumIntraOpThreads(1);
-        return cluster;
-      };
-      GN_ASSIGN_OR_RETURN(alone_, StartCluster(one_thread, probe, PassSettings()));
-    }
-    GN_ASSIGN_OR_RETURN(const Timing together, Time(*probe_));
-    GN_ASSIGN_OR_RETURN(const Timing alone, Time(*alone_));
-    least_together_ = std::min(least_together_, together.step_micros);
-    least_alone_ = std::min(least_alone_, alone.step_micros);
-    const double gain = (least_alone_ / least_together_ - 1) / (profile_.cores() - 1);
-    profile_.set_parallel_efficiency(Rounded(std::clamp(gain, 0.01, 1.0)));
-    return OkStatus();
-  }
-
   // A virtual cluster rewrites the graph alike, and says what each of its nodes does.
   Status Sample(const GrapplerItem& item, const PassSettings& passes) {
-    GN_ASSIGN_OR_RETURN(const Timing timing, TimeItem(factory_, item, passes));
+    GN_ASSIGN_OR_RETURN(const StepTiming timing, TimeItem(factory_, item, passes));
     VirtualCluster twin(starting_machine_);
     twin.SetPasses(passes);
     GN_RETURN_IF_ERROR(twin.Provision());
     GN_RETURN_IF_ERROR(twin.Prepare(item.module, item.feeds, item.fetches));
-    const Workload& workload = twin.workload();
-    const std::vector<KernelCall> calls = DescribeKernels(workload);
-
-    std::vector<std::optional<double>> traced(calls.size());  // By kernel.
-    for (size_t i = 0; i < calls.size(); ++i) {
-      const auto found = timing.node_micros.find(workload.ops[i].name);
-      if (found == timing.node_micros.end()) continue;
-      std::optional<double>& sum = traced[workload.ops[i].fused_into.value_or(i)];
-      sum = sum.value_or(0) + found->second;
-    }
-    TimedGraph& graph = graphs_.emplace_back();
-    double total = kLeastMicros;
-    for (size_t i = 0; i < calls.size(); ++i) {
-      const Workload::Op& op = workload.ops[i];
-      if (op.storage != Workload::Storage::kComputed || op.runs == 0 || op.fused_into) continue;
-      if (is_tensorflow() && !traced[i]) continue;
-      const double each = traced[i].value_or(0) / op.runs;
-      const double micros = std::max({each - tracing_micros_, each / 4, kLeastMicros});
-      total += micros * op.runs;
-      // Grappler has then fused more than the twin, and the time is that of several ops.
-      const auto is_missing = [&](Value input) {
-        const int source = workload.buffer(input).node;
-        return !traced[source] && workload.ops[source].work.kind != WorkKind::kNone &&
-               workload.ops[source].storage == Workload::Storage::kComputed;
-      };
-      if (is_tensorflow() && std::ranges::any_of(op.inputs, is_missing)) continue;
-      // The blocks' first ops read feeds that share memory, which no model's do.
-      if (op.node->Is("Neg") &&
-          workload.ops[op.inputs[0].node].storage == Workload::Storage::kFed) {
-        continue;
-      }
-      graph.samples.push_back({calls[i], micros});
-      graph.samples.back().call.op = *op_names_.emplace(calls[i].op).first;
-      graph.runs.push_back(op.runs);
-      if (const auto kept = timing.kept_bytes.find(op.name);
-          !is_tensorflow() && kept != timing.kept_bytes.end() && calls[i].is_gemm() &&
-          calls[i].weight_bytes > 0) {
-        packed_[{op.node->op, calls[i].work.window, calls[i].work.stride}].push_back(
-            static_cast<double>(kept->second) / calls[i].packed_weight_bytes());
-      }
-    }
-    // Tracing disturbs the nodes, so they only say how the untraced step's time is shared.
     const auto tensors = static_cast<double>(item.feeds.size() + item.fetches.size());
-    const double overhead = profile_.step_us() + tensors * profile_.call_tensor_us();
-    const double scale = std::max(timing.step_micros - overhead, timing.step_micros / 10) / total;
-    for (KernelSample& sample : graph.samples) sample.micros *= scale;
+    const StepOverheads overheads{profile_.step_us() + tensors * profile_.call_tensor_us(),
+                                  tracing_micros_};
+    TimedGraph& graph = graphs_.emplace_back(SampleKernels(twin.workload(), timing, overheads));
+    for (KernelSample& sample : graph.samples)
+      sample.call.op = *op_names_.emplace(sample.call.op).first;
+    if (!is_tensorflow()) NotePackings(twin.workload(), timing);
     return OkStatus();
+  }
+
+  void NotePackings(const Workload& workload, const StepTiming& timing) {
+    const std::vector<KernelCall> calls = DescribeKernels(workload);
+    for (size_t i = 0; i < calls.size(); ++i) {
+      const KernelCall& call = calls[i];
+      const auto node = timing.nodes.find(workload.ops[i].name);
+      if (node == timing.nodes.end() || !call.is_gemm() || call.weight_bytes == 0) continue;
+      packed_[{std::string(call.op), call.work.window, call.work.stride}].push_back(
+          static_cast<double>(node->second.kept_bytes) / call.packed_weight_bytes());
+    }
   }
 
   // Ahead of the starting profile's, which serve for what was not seen.
@@ -390,13 +349,14 @@ class Calibrator {
   double tracing_micros_ = 0;
   RuntimeInfo runtime_;
   Tensor flushing_;
-  std::unique_ptr<Cluster> probe_, alone_;  // The speed probe, on all threads and on one.
-  double least_together_ = std::numeric_limits<double>::infinity(), least_alone_ = least_together_;
-  DriftLog drift_;                                       // Around each graph.
-  std::map<double, double, std::greater<>> bandwidths_;  // By footprint.
+  std::vector<std::unique_ptr<Cluster>> probes_;
+  std::unique_ptr<Cluster> alone_;  // The speed probe on one thread.
+  DriftLog drift_;                  // Around each graph and survey.
+  std::vector<Survey> surveys_;
   std::map<BenchmarkFamily, size_t> turns_;
   std::vector<TimedGraph> graphs_;
   std::vector<bool> is_held_out_;  // By graph.
+  std::vector<size_t> gaps_;  // Likewise, in the DriftLog.
   // By op, window and stride: what each kernel kept, over the size of its weights.
   std::map<std::tuple<std::string, double, double>, std::vector<double>> packed_;
   std::set<std::string> op_names_;  // The samples outlive their graphs.

@@ -2,13 +2,14 @@
 
 #include <algorithm>
 
+#include "absl/types/span.h"
 #include "base/statistics.h"
 
 namespace grapnel {
 namespace {
 
-constexpr ptrdiff_t kTimingsPerSpell = 7;
-constexpr double kCalm = 0.15;
+constexpr size_t kTimingsPerSpell = 7;
+constexpr double kCalm = 0.25;
 
 }  // namespace
 
@@ -20,21 +21,29 @@ double NineInTen(std::vector<double> values) {
   return values[(values.size() * 9 + 9) / 10 - 1];
 }
 
-double DriftLog::Drift() const {
-  if (micros_.empty()) return 0;
-  const double usual = Median(micros_);
-  std::vector<double> strays;
-  for (auto first = micros_.begin(); micros_.end() - first >= kTimingsPerSpell; ++first)
-    strays.push_back(Discrepancy(Median({first, first + kTimingsPerSpell}), usual));
-  return NineInTen(std::move(strays));
+std::vector<double> DriftLog::Strays(size_t length) const {
+  if (timings_.size() < length) return {};
+  std::vector<double> strays(timings_.size() - length + 1);
+  for (size_t probe = 0; probe < timings_[0].size(); ++probe) {
+    std::vector<double> micros;
+    micros.reserve(timings_.size());
+    for (const std::vector<double>& timing : timings_) micros.push_back(timing[probe]);
+    const double usual = Median(micros);
+    for (size_t i = 0; i < strays.size(); ++i) {
+      const auto spell = absl::MakeConstSpan(micros).subspan(i, length);
+      strays[i] = std::max(strays[i], Discrepancy(Median({spell.begin(), spell.end()}), usual));
+    }
+  }
+  return strays;
 }
 
+double DriftLog::Drift() const { return NineInTen(Strays(kTimingsPerSpell)); }
+
 std::vector<bool> DriftLog::CalmGaps() const {
-  if (micros_.size() < 2) return {};
-  const double usual = Median(micros_);
-  std::vector<double> strays;
-  for (size_t i = 1; i < micros_.size(); ++i)
-    strays.push_back(std::max(Discrepancy(micros_[i - 1], usual), Discrepancy(micros_[i], usual)));
+  if (timings_.size() < 2) return {};
+  std::vector<double> strays = Strays(1);
+  for (size_t i = 1; i < strays.size(); ++i) strays[i - 1] = std::max(strays[i - 1], strays[i]);
+  strays.pop_back();
   const double limit = std::max(kCalm, Median(strays));
   std::vector<bool> calm;
   calm.reserve(strays.size());

@@ -1,4 +1,4 @@
-// How a machine's speed wanders, from one small graph that is timed again and again.
+// How a machine's speed wanders, from a few small graphs that are timed again and again.
 #pragma once
 
 #include <cstddef>
@@ -8,17 +8,22 @@ namespace grapnel {
 
 class DriftLog {
  public:
-  void Add(double micros) { micros_.push_back(micros); }
+  // A time for each probe, always in the same order.
+  void Add(std::vector<double> micros) { timings_.push_back(std::move(micros)); }
+  size_t size() const { return timings_.size(); }
 
-  // The relative distance from the usual speed that nine spells in ten stayed within. A spell is
-  // several timings in a row, and so about as long as a measurement.
+  // The relative distance from the usual speed that nine spells in ten stayed within, for the
+  // least steady probe. A spell is several timings in a row, and so about as long as a measurement.
   double Drift() const;
   // For each gap between two timings, whether the machine was near its usual speed at both. True of
   // at least half of them.
   std::vector<bool> CalmGaps() const;
 
  private:
-  std::vector<double> micros_;
+  // For each `length` timings in a row: how far their median is from the usual one.
+  std::vector<double> Strays(size_t length) const;
+
+  std::vector<std::vector<double>> timings_;
 };
 
 // The factor between the two, less 1.

@@ -103,6 +103,11 @@ void AddMatMul(Builder& b) {
   AddProduct(b, rows, in, out);
 }
 
+void AddSmallMatMul(Builder& b) {
+  const int64_t rows = b.Chance(0.3) ? 1 : b.Size(2, 128), in = b.Size(16, 2048);
+  AddProduct(b, rows, in, std::clamp<int64_t>(b.Size(2e3, 4e5) / in / 8, 1, 256) * 8);
+}
+
 void AddMatrixVector(Builder& b) {
   const int64_t in = b.Size(256, 4096);
   const int64_t out = std::max<int64_t>(b.Size(3e5, 6e6) / in / 64, 2) * 64;

@@ -7,6 +7,8 @@ namespace grapnel::microbenchmarks {
 
 // With weights that are packed ahead or not, transposed or not, and exact in 16 bits or not.
 void AddMatMul(Builder& b);
+// The same, so small that a second thread may not pay.
+void AddSmallMatMul(Builder& b);
 // The same with so few rows that reading the weights takes all of the time.
 void AddMatrixVector(Builder& b);
 // A variable's product, both of its gradients, and its update.

@@ -11,25 +11,25 @@ using microbenchmarks::Builder;
 StatusOr<GrapplerItem> MakeMicrobenchmark(BenchmarkFamily family, uint64_t seed,
                                           const BenchmarkOptions& options) {
   namespace blocks = microbenchmarks;
-  Builder b(seed, options.feeds_inputs);
+  Builder b(seed, options.is_for_tensorflow);
   if (options.evicting_bytes > 0) {
     constexpr int64_t kDepth = 2048;
     const Dims shape = {kDepth, options.evicting_bytes / int64_t{sizeof(float)} / kDepth + 64};
     // Grappler takes long over a large constant.
     const Value weights =
-        options.feeds_inputs ? b.Weights(shape, kDepth) : b.Read(b.UniformVariable(shape));
+        options.is_for_tensorflow ? b.Read(b.UniformVariable(shape)) : b.Weights(shape, kDepth);
     b.Run(b.Op("MatMul", {b.Activations({1, kDepth}), weights}));
   }
   if (const Tensor& matrix = options.flushing; matrix.valid() && matrix.rank() == 2) {
     const Value read =
-        options.feeds_inputs ? b.Feed(matrix) : b.Read(b.UniformVariable(matrix.shape()));
+        options.is_for_tensorflow ? b.Read(b.UniformVariable(matrix.shape())) : b.Feed(matrix);
     b.Run(b.Op("MatMul", {b.Activations({1, matrix.dim(0)}), read}));
   }
   const auto repeat = [&](int count, auto add) {
-    for (int i = 0; i < count; ++i) add(b);
+    for (int i = 0; i < count; ++i) add(b.StartBlock());
   };
   const auto repeat_sized = [&](int count, auto add, double fewest_elements, double most_elements) {
-    for (int i = 0; i < count; ++i) add(b, b.Size(fewest_elements, most_elements));
+    for (int i = 0; i < count; ++i) add(b.StartBlock(), b.Size(fewest_elements, most_elements));
   };
   switch (family) {
     case BenchmarkFamily::kConvolutions:
@@ -64,6 +64,7 @@ StatusOr<GrapplerItem> MakeMicrobenchmark(BenchmarkFamily family, uint64_t seed,
       repeat_sized(24, blocks::AddChain, 8, 2e4);
       repeat_sized(14, blocks::AddRearrangement, 8, 2e4);
       repeat_sized(4, blocks::AddUpdate, 8, 2e4);
+      repeat(10, blocks::AddSmallMatMul);
       break;
     case BenchmarkFamily::kLookups:
       blocks::AddLookups(b);
@@ -103,6 +104,15 @@ StatusOr<GrapplerItem> MakeSpeedProbe() {
   Builder b(0);
   Value x = b.Activations({kRows, kWidth});
   for (int i = 0; i < 2; ++i) x = b.Op("MatMul", {x, b.Weights({kWidth, kWidth}, kWidth)});
+  b.Run(x);
+  return b.Finish();
+}
+
+StatusOr<GrapplerItem> MakeHandoverProbe() {
+  constexpr int64_t kBlocks = 16, kWidth = 512;
+  Builder b(0);
+  Value x = b.Activations({kBlocks, kBlocks, kWidth});
+  for (int i = 0; i < 16; ++i) x = b.Op("Transpose", {x, b.Ints({1, 0, 2})});
   b.Run(x);
   return b.Finish();
 }

@@ -24,8 +24,9 @@ struct BenchmarkOptions {
   // A matrix that each step reads as well, if it is valid. It costs nothing to make or to pack
   // again, so it can be larger than any cache.
   Tensor flushing;
-  // Otherwise they are variables, for a runtime that copies what it is fed.
-  bool feeds_inputs = true;
+  // TensorFlow copies what it is fed, so the inputs are then variables. It also runs all blocks'
+  // first ops before any second one, so each block then waits for the one before.
+  bool is_for_tensorflow = false;
 };
 
 // Independent blocks of a few ops each. A block starts with a `Neg` of an input, so that the others
@@ -44,5 +45,9 @@ StatusOr<GrapplerItem> MakeScalarChain(int nodes, int targets);
 
 // A millisecond or so of arithmetic on every thread, whose time shows how fast the machine is now.
 StatusOr<GrapplerItem> MakeSpeedProbe();
+
+// Each thread reads what the others have just written. A host may move a virtual machine's cores
+// to where they share no cache, which this shows and arithmetic does not.
+StatusOr<GrapplerItem> MakeHandoverProbe();
 
 }  // namespace grapnel

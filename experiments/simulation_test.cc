@@ -119,8 +119,8 @@ TEST(Calibrate, LearnsAMachineFromItsWarmSteps) {
 TEST(DriftLog, CountsASlowSpellButNotOneSlowTiming) {
   DriftLog blip, spell;
   for (int i = 0; i < 40; ++i) {
-    blip.Add(i == 20 ? 300 : 100);
-    spell.Add(i >= 20 && i < 30 ? 150 : 100);
+    blip.Add({i == 20 ? 300.0 : 100, 10});
+    spell.Add({10, i >= 20 && i < 30 ? 150.0 : 100});
   }
   EXPECT_EQ(blip.Drift(), 0);
   EXPECT_EQ(spell.Drift(), 0.5);

@@ -301,6 +301,7 @@ class Worker:
                 tf.load_op_library(path)
             except tf.errors.OpError as error:
                 raise Refusal(INVALID_ARGUMENT, f"`op_libraries`: {error.message}") from None
+        gc.freeze()  # So that closing a model does not search all of TensorFlow for garbage.
         return [tf.__version__]
 
     def open(self, request: Request) -> list[Any]:

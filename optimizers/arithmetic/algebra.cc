@@ -215,7 +215,7 @@ void AddAlgebraRules(Rules& rules) {
   rules.push_back({"drop_cast", {"Cast"_op}, DropCast, kExact});
   rules.push_back({"choose_known_branch", {"Select"_op, "SelectV2"_op}, ChooseKnownBranch, kExact});
   rules.push_back({"drop_any_zero_operand",
-                   {"AddV2"_op, "Sub"_op},
+                   {"AddV2"_op, "Sub"_op, "BiasAdd"_op},
                    DropZeroOperand<kNeedsFinite>,
                    kNeedsFinite});
   rules.push_back({"make_zeros", {"Mul"_op, "Sub"_op}, MakeZeros, kNeedsFinite});

@@ -1,0 +1,98 @@
+#include "experiments/step_timing.h"
+
+#include <algorithm>
+
+#include "base/statistics.h"
+
+namespace grapnel {
+namespace {
+
+using Storage = Workload::Storage;
+
+constexpr size_t kLeastSteps = 3;
+
+StatusOr<std::vector<double>> TimeSteps(Cluster& cluster, double micros, size_t least) {
+  std::vector<double> steps;
+  for (double spent = 0; spent < micros || steps.size() < least;) {
+    // In bursts, between which another process's threads may fall asleep.
+    const size_t count = std::max(least, steps.size() / 2);
+    GN_ASSIGN_OR_RETURN(const std::vector<double> burst,
+                        cluster.TimeSteps(static_cast<int>(count)));
+    for (const double step : burst) spent += std::max(steps.emplace_back(step), 1.0);
+  }
+  return steps;
+}
+
+double Untraced(const StepTiming::Node& node, const StepOverheads& overheads) {
+  return std::max(node.micros - node.runs * overheads.tracing_micros, node.micros / 4);
+}
+
+bool HasKernel(const Workload::Op& op) {
+  return op.storage == Storage::kComputed && op.work.kind != WorkKind::kNone;
+}
+
+}  // namespace
+
+StatusOr<StepTiming> TimeStep(Cluster& cluster, double micros) {
+  GN_RETURN_IF_ERROR(cluster.Step(nullptr).status());  // Packs the weights.
+  GN_RETURN_IF_ERROR(TimeSteps(cluster, micros, 1).status());
+  GN_ASSIGN_OR_RETURN(std::vector<double> steps, TimeSteps(cluster, micros, kLeastSteps));
+  StepTiming timing{std::max(Median(std::move(steps)), kLeastMicros)};
+  for (size_t i = 0; i < kLeastSteps; ++i) {
+    RunProfile profile;
+    GN_RETURN_IF_ERROR(cluster.TraceStep(profile).status());
+    // The cost graph also has the nodes of the init ops.
+    for (const RunProfile::Span& span : profile.spans) {
+      if (span.node == CostNode::kAbsent) continue;
+      const CostNode& traced = profile.cost_graph.nodes[span.node];
+      const StepTiming::Node node{static_cast<double>(traced.nanos) / 1e3,
+                                  std::max(static_cast<double>(traced.runs), 1.0),
+                                  traced.persistent_bytes};
+      StepTiming::Node& least = timing.nodes.try_emplace(traced.name, node).first->second;
+      least.micros = std::min(least.micros, node.micros);
+    }
+  }
+  return timing;
+}
+
+TimedGraph SampleKernels(const Workload& workload, const StepTiming& timing,
+                         const StepOverheads& overheads) {
+  const std::vector<Workload::Op>& ops = workload.ops;
+  double total = 0;
+  for (const auto& [name, node] : timing.nodes) total += Untraced(node, overheads);
+  std::vector<std::optional<double>> traced(ops.size());  // By kernel.
+  std::vector<bool> is_split(ops.size());  // The runtime has fused less than the workload.
+  for (size_t i = 0; i < ops.size(); ++i) {
+    const auto found = timing.nodes.find(ops[i].name);
+    if (found == timing.nodes.end()) continue;
+    const double micros = Untraced(found->second, overheads);
+    std::optional<double>& sum = traced[ops[i].fused_into.value_or(i)];
+    is_split[ops[i].fused_into.value_or(i)] = sum.has_value();
+    sum = micros;
+    // No prediction has a time for these, so their readers bear it.
+    if (ops[i].storage != Storage::kComputed) total -= micros;
+  }
+  const double scale =
+      std::max(timing.step_micros - overheads.step_micros, timing.step_micros / 10) /
+      std::max(total, kLeastMicros);
+  // The runtime has then fused more than the workload, and a time is that of several ops.
+  const auto is_missing = [&](Value input) {
+    const int source = workload.buffer(input).node;
+    return !traced[source] && HasKernel(ops[source]);
+  };
+  TimedGraph graph;
+  const std::vector<KernelCall> calls = DescribeKernels(workload);
+  for (size_t i = 0; i < ops.size(); ++i) {
+    const Workload::Op& op = ops[i];
+    if (op.storage != Storage::kComputed || op.runs == 0 || op.fused_into || is_split[i]) continue;
+    if ((!traced[i] && HasKernel(op)) || std::ranges::any_of(op.inputs, is_missing)) continue;
+    // The blocks' first ops read feeds that share memory, which no model's do.
+    if (op.node->Is("Neg") && ops[op.inputs[0].node].storage == Storage::kFed) continue;
+    graph.samples.push_back(
+        {calls[i], std::max(traced[i].value_or(0) * scale / op.runs, kLeastMicros)});
+    graph.runs.push_back(op.runs);
+  }
+  return graph;
+}
+
+}  // namespace grapnel
