@@ -144,6 +144,9 @@ DeviceProfile FitCpu(const DeviceProfile& start, const std::vector<TimedGraph>& 
   const std::vector<KernelSample> samples = SamplesOf(graphs);
   DeviceProfile general = start;
   general.mutable_arithmetic()->DeleteSubrange(1, start.arithmetic_size() - 1);
+  // Only a term that is not 0 is fitted.
+  for (KernelModel& model : *general.mutable_kernels())
+    model.mutable_terms()->set_cold_us(model.terms().fixed_us());
   SetRates(samples, general);
   FitTerms(samples, general);
   DeviceProfile narrow = WithFamiliesOnly(general, samples);

@@ -86,8 +86,6 @@ class Remapper {
       // A computed row may have a batch's size, for all that Grappler knows.
       const bool shifts = is_vector && elements == result.dim(-1) &&
                           ((IsAdd(next) && workload_.IsWeight(*other)) || Is(next, {"BiasAdd"}));
-      // Grappler makes one AddN of two sums, before it looks for a bias.
-      if (!has_bias && IsAdd(next) && IsAdd(OnlyReader(next))) break;
       const bool normalizes = is_conv && ops_[next].node->As<BatchNorm>() &&
                               !ops_[next].node->attrs["is_training"_attr].boolean();
       if (!has_bias && (shifts || normalizes)) {

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "absl/container/flat_hash_map.h"
 #include "costs/kernel_variants.h"
 #include "costs/narrow_rates.h"
 #include "ops/math/fused_graph.h"
@@ -26,6 +27,8 @@ static_assert(std::size(kKindNames) == static_cast<int>(WorkKind::kScalar) + 1);
 constexpr double kWhollyCachedShare = 0.6;
 // A core that streams alone gets up to this many times its even share of the memory's bandwidth.
 constexpr double kLoneCoreBandwidth = 4;
+// Code is half cold after so many times the smallest cache's bytes.
+constexpr double kHalfColdCaches = 6;
 constexpr int kMaxSplit = 32;
 constexpr double kMaxLogCorrection = 2;
 constexpr double kOtherOpSimilarity = 0.6;
@@ -143,6 +146,31 @@ double BytesRead(const Workload& workload, const Workload::Op& op, Value input, 
   return all_inputs > 0 ? op.work.bytes_read * bytes / all_inputs : 0;
 }
 
+// Steps follow each other, and so do a loop's iterations.
+void SetCodeDistances(const Workload& workload, std::vector<KernelCall>& calls) {
+  const auto footprint = [](const KernelCall& call) {
+    return call.work.bytes_read + call.work.bytes_written;
+  };
+  std::vector<double> iteration_bytes(workload.loops.size());
+  for (size_t i = 0; i < calls.size(); ++i) {
+    if (const int loop = workload.ops[i].loop; loop != Workload::kNoLoop)
+      iteration_bytes[loop] += footprint(calls[i]);
+  }
+  absl::flat_hash_map<absl::string_view, double> last_run;
+  double clock = 0;
+  for (int step = 0; step < 2; ++step) {
+    for (size_t i = 0; i < calls.size(); ++i) {
+      const Workload::Op& op = workload.ops[i];
+      if (op.fused_into) continue;
+      KernelCall& call = calls[i];
+      call.code_distance = clock - std::exchange(last_run[call.op], clock);
+      if (op.loop != Workload::kNoLoop)
+        call.code_distance = std::min(call.code_distance, iteration_bytes[op.loop]);
+      clock += footprint(call);
+    }
+  }
+}
+
 }  // namespace
 
 absl::string_view NameOf(WorkKind kind) { return kKindNames[static_cast<int>(kind)]; }
@@ -221,6 +249,7 @@ std::vector<KernelCall> DescribeKernels(const Workload& workload) {
     calls[*op.fused_into].activated_elements += op.work.flops;
     calls[*op.fused_into].has_costly_activation = true;
   }
+  SetCodeDistances(workload, calls);
   return calls;
 }
 
@@ -300,6 +329,13 @@ OpCostModel::MemoryMicros OpCostModel::MemoryTime(const KernelCall& call) const 
   return micros;
 }
 
+// From 0 for code that has just run, to 1.
+double OpCostModel::Coldness(const KernelCall& call) const {
+  if (profile_.caches().empty()) return 1;
+  const double half = kHalfColdCaches * profile_.caches(0).mebibytes() * kMebibyte;
+  return Bounded(call.code_distance) / (Bounded(call.code_distance) + half);
+}
+
 // A library picks the tile, and the split of the inner dimension, that ends soonest. Tiles are
 // padded, run in waves over the cores, and each walks the inner dimension step by step.
 double OpCostModel::TiledMicros(const KernelCall& call, const KernelModel& model) const {
@@ -332,7 +368,7 @@ double OpCostModel::TiledMicros(const KernelCall& call, const KernelModel& model
 OpCost OpCostModel::PredictUncorrected(const KernelCall& call, const KernelModel& model) const {
   const KernelModel::Terms& terms = model.terms();
   const double cycle_us = 1 / (profile_.clock_ghz() * 1e3);
-  OpCost cost{.overhead = terms.fixed_us()};
+  OpCost cost{.overhead = terms.fixed_us() + terms.cold_us() * Coldness(call)};
   if (call.work.kind == WorkKind::kNone) return {cost.overhead, 0, 0, cost.overhead};
   if (call.is_gemm() && model.min_tile() > 0 && call.work.batch > 0) {
     cost.arithmetic = TiledMicros(call, model);

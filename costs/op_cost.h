@@ -48,6 +48,7 @@ struct KernelCall {
   bool has_costly_activation = false;  // Fused into it, and not counted in `work`.
   double activated_elements = 0;       // That pass through such activations.
   absl::InlinedVector<Traffic, 4> traffic;
+  double code_distance = 0;  // Bytes touched since this op's code last ran.
 };
 
 // For each of the workload's ops, as they run in order and step after step.
@@ -98,6 +99,7 @@ class OpCostModel {
 
   Rates RatesFor(const KernelCall& call) const;
   MemoryMicros MemoryTime(const KernelCall& call) const;
+  double Coldness(const KernelCall& call) const;
   double TiledMicros(const KernelCall& call, const proto::KernelModel& model) const;
 
   const proto::DeviceProfile& profile_;

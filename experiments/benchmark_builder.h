@@ -33,6 +33,20 @@ class Builder {
     const double size = std::exp2(std::round(octave)) * Pick<double>({1, 1, 1, 0.75, 0.75, 1.25});
     return std::llround(std::clamp(size, low, high));
   }
+  // A graph's blocks all take their sizes from one band of each range, as a model's layers do. Its
+  // time is then not that of its largest blocks alone, and so says something about small ones too.
+  bool IsInBand(double size, double low, double high) const {
+    const double place = std::log(size / low) / std::log(high / low);
+    return place >= 0 && place <= 1 && std::abs(place - band_) <= kBandRadius;
+  }
+  int64_t SizeInBand(double low, double high) {
+    while (true) {
+      const int64_t size = Size(low, high);
+      if (IsInBand(static_cast<double>(size), low, high)) return size;
+    }
+  }
+  // More of the smaller blocks, which are quick.
+  int CountForBand(int of_largest) const { return static_cast<int>(of_largest * (2 - band_)); }
 
   Value Op(const std::string& op, std::vector<Value> inputs, Attrs attrs = {},
            std::vector<NodeId> controls = {}) {
@@ -153,6 +167,8 @@ class Builder {
   }
 
  private:
+  static constexpr double kBandRadius = 0.22;
+
   Value VariableOf(const Dims& shape, Value values) {
     const Value handle = Op("VarHandleOp", {},
                             {{"dtype", DType::kFloat},
@@ -167,6 +183,7 @@ class Builder {
 
   GrapplerItem item_;
   std::mt19937_64 random_;
+  double band_ = Uniform();
   bool is_for_tensorflow_;
   std::vector<NodeId> block_results_;
   Value last_block_;  // Ends after the blocks so far.

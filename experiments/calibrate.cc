@@ -44,7 +44,7 @@ constexpr size_t kHeldOutOneIn = 5;
 using enum BenchmarkFamily;
 constexpr BenchmarkFamily kRound[] = {
     kConvolutions, kMatMuls,   kDepthwise,  kStreaming, kSmallOps,  kRecurrence, kGradients,
-    kMatrixVector, kLookups,   kRecurrence, kMatMuls,   kAttention, kRecurrence, kLookups,
+    kMatrixVector, kLookups,   kSmallMatMuls, kMatMuls,   kAttention, kRecurrence, kConvolutions,
     kConvolutions, kStreaming, kRecurrence, kGradients, kMatMuls,   kLookups,    kDepthwise};
 
 

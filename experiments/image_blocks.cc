@@ -25,7 +25,7 @@ struct Image {
 
 Image DrawImage(Builder& b, bool trains = false) {
   if (trains) return {b.Size(2, 32), b.Pick({4, 5, 7, 10, 14, 19, 28, 38, 56})};
-  return {b.Pick({1, 1, 1, 2, 4, 8}), b.Pick({7, 10, 14, 19, 28, 38, 56, 75, 112})};
+  return {b.Pick({1, 1, 1, 2, 4, 8}), b.Pick({4, 7, 7, 10, 14, 14, 19, 28, 38, 56, 75, 112})};
 }
 
 Attrs Window(int64_t stride, bool same) {
@@ -40,11 +40,30 @@ std::pair<Image, int64_t> DrawFeatureMap(Builder& b, bool trains = false) {
   while (true) {
     const Image image = DrawImage(b, trains);
     const int64_t depth = b.Size(16, 1280), elements = image.pixels() * depth;
-    if (elements >= 8000 && elements <= kMostElements / 2) return {image, depth};
+    if (b.IsInBand(static_cast<double>(elements), 8000, kMostElements / 2.0)) return {image, depth};
   }
 }
 
+// Gates each channel by a function of all channels' means.
+Value Excite(Builder& b, Value x, int64_t depth) {
+  const auto layer = [&](Value input, int64_t from, int64_t to) {
+    return Bias(b, b.Op("Conv2D", {input, b.Weights({1, 1, from, to}, from)}, Window(1, true)), to);
+  };
+  const Value means = b.Op("Mean", {x, b.Ints({1, 2})}, {{"keep_dims", true}});
+  const int64_t narrow = std::max<int64_t>(depth / b.Pick({4, 8, 24}), 4);
+  const Value hidden = Activate(b, layer(means, depth, narrow));
+  return b.Op("Mul", {x, b.Op("Sigmoid", {layer(hidden, narrow, depth)})});
+}
+
 struct Convolution {
+  bool Suits(const Builder& b, bool trains) const {
+    const int64_t weights = window * width * in * out;
+    const int64_t flops = 2 * image.pixels() * weights / (stride * stride);
+    return b.IsInBand(static_cast<double>(flops), 1e6, trains ? 8e8 : 1.5e9) &&
+           weights <= 3'000'000 &&
+           image.pixels() * std::max(in, out / stride / stride) <= kMostElements / (trains ? 2 : 1);
+  }
+
   Image image;
   int64_t window = 0, width = 0, stride = 0, in = 0, out = 0;
 };
@@ -58,14 +77,20 @@ Convolution DrawConvolution(Builder& b, bool trains) {
     const int64_t width = is_stem || b.Chance(0.85) ? window : b.Pick({1, 3, 7});
     const int64_t stride = is_stem ? b.Pick({1, 2, 2}) : b.Pick({1, 1, 1, 1, 2});
     const int64_t in = is_stem ? 3 : b.Size(16, 2048), out = b.Size(16, is_stem ? 96 : 2048);
-    const int64_t weights = window * width * in * out;
-    const int64_t flops = 2 * image.pixels() * weights / (stride * stride);
-    if (flops >= 2'000'000 && flops <= (trains ? 800'000'000 : 1'500'000'000) &&
-        weights <= 3'000'000 &&
-        image.pixels() * std::max(in, out / stride / stride) <= kMostElements / (trains ? 2 : 1)) {
-      return {image, window, width, stride, in, out};
-    }
+    const Convolution drawn{image, window, width, stride, in, out};
+    if (drawn.Suits(b, trains)) return drawn;
   }
+}
+
+Value Convolve(Builder& b, Value x, const Convolution& convolution) {
+  const auto& [image, window, width, stride, in, out] = convolution;
+  const bool pads = window > 1 && window == width && stride > 1 && b.Chance(0.5);
+  if (pads) x = PadImage(b, x, window / 2);
+  x = b.Op("Conv2D", {x, b.Weights({window, width, in, out}, window * width * in)},
+           Window(stride, !pads));
+  if (b.Chance(0.85)) x = b.Chance(0.6) ? Bias(b, x, out) : Scale(b, x, out);
+  if (stride == 1 && b.Chance(0.2)) x = b.Op("AddV2", {b.Activations(image.WithDepth(out)), x});
+  return Activate(b, x);
 }
 
 void AddTrainedFilter(Builder& b, const std::string& op, const Dims& input, const Dims& filter,
@@ -104,16 +129,18 @@ void AddTrainedImageGlue(Builder& b) {
   b.Run(b.Op("MaxPoolGrad", {x, pooled, pooled}, attrs));
 }
 
-void AddConvolution(Builder& b) {
-  const auto [image, window, width, stride, in, out] = DrawConvolution(b, /*trains=*/false);
-  const bool pads = window > 1 && stride > 1 && b.Chance(0.5);
-  Value x = b.Activations(image.WithDepth(in));
-  if (pads) x = PadImage(b, x, window / 2);
-  x = b.Op("Conv2D", {x, b.Weights({window, width, in, out}, window * width * in)},
-           Window(stride, !pads));
-  x = b.Chance(0.5) ? Bias(b, x, out) : Scale(b, x, out);
-  if (stride == 1 && b.Chance(0.25)) x = b.Op("AddV2", {b.Activations(image.WithDepth(out)), x});
-  b.Run(Activate(b, x));
+void AddConvolutions(Builder& b) {
+  constexpr int kTries = 4;
+  Convolution last = DrawConvolution(b, /*trains=*/false);
+  Value x = Convolve(b, b.Activations(last.image.WithDepth(last.in)), last);
+  // Each that follows finds the threads awake, and its input where they have left it.
+  for (int i = 0; i < kTries; ++i) {
+    const int64_t window = b.Pick({1, 1, 3});
+    const Image image{last.image.batch, (last.image.side + last.stride - 1) / last.stride};
+    const Convolution next{image, window, window, 1, last.out, b.Size(16, 2048)};
+    if (next.Suits(b, /*trains=*/false)) x = Convolve(b, x, last = next);
+  }
+  b.Run(x);
 }
 
 void AddDepthwise(Builder& b) {
@@ -131,7 +158,7 @@ void AddBottleneck(Builder& b) {
   Image image;
   int64_t in = 0, wide = 0;
   while (in == 0 || image.pixels() * wide > 1.5 * kMostElements ||
-         image.pixels() * in * wide > 2e8) {
+         !b.IsInBand(static_cast<double>(image.pixels() * in * wide), 2e5, 2e8)) {
     image = DrawImage(b);
     in = 8 * b.Size(2, 24);
     wide = in * b.Pick({1, 3, 4, 6, 6});
@@ -147,6 +174,7 @@ void AddBottleneck(Builder& b) {
   x = b.Op("DepthwiseConv2dNative", {x, b.Weights({window, window, wide, 1}, window * window)},
            Window(stride, true));
   x = Activate(b, Scale(b, x, wide));
+  if (b.Chance(0.2)) x = Excite(b, x, wide);
   if (b.Chance(0.75)) {
     x = pointwise(x, wide, out);
     if (is_residual) x = b.Op("AddV2", {input, x});
@@ -167,8 +195,7 @@ void AddImageGlue(Builder& b) {
       break;
     }
     case 1:
-      x = b.Op("Mul",
-               {x, b.Op("Sigmoid", {b.Op("Mean", {x, b.Ints({1, 2})}, {{"keep_dims", true}})})});
+      x = Excite(b, x, depth);
       break;
     case 2:
       x = b.Op("ConcatV2", {x, b.Activations(image.WithDepth(b.Pick({32, depth}))), b.Int(3)});

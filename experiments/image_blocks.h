@@ -5,7 +5,7 @@
 
 namespace grapnel::microbenchmarks {
 
-void AddConvolution(Builder& b);
+void AddConvolutions(Builder& b);
 void AddDepthwise(Builder& b);
 // Widens, filters each channel, and narrows again, which the passes may fuse into one kernel.
 void AddBottleneck(Builder& b);

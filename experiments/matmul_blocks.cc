@@ -56,7 +56,8 @@ struct Sizes {
 
 Sizes DrawProduct(Builder& b, double most_multiply_adds) {
   Sizes s;
-  while (s.rows == 0 || static_cast<double>(s.rows * s.in * s.out) > most_multiply_adds ||
+  while (s.rows == 0 ||
+         !b.IsInBand(static_cast<double>(s.rows * s.in * s.out), 4e6, most_multiply_adds) ||
          s.in * s.out > 3'200'000) {
     s.rows = b.Chance(0.3) ? b.Size(1, 48) : b.Size(48, 2048);
     s.in = b.Chance(0.25) ? b.Size(16, 256) : b.Size(256, 4096);
@@ -104,8 +105,12 @@ void AddMatMul(Builder& b) {
 }
 
 void AddSmallMatMul(Builder& b) {
-  const int64_t rows = b.Chance(0.3) ? 1 : b.Size(2, 128), in = b.Size(16, 2048);
-  AddProduct(b, rows, in, std::clamp<int64_t>(b.Size(2e3, 4e5) / in / 8, 1, 256) * 8);
+  Sizes s;
+  while (s.rows == 0 || !b.IsInBand(static_cast<double>(s.rows * s.in * s.out), 1e4, 3e7) ||
+         s.in * s.out > 600'000) {
+    s = {b.Chance(0.25) ? 1 : b.Size(2, 256), b.Size(16, 2048), b.Size(8, 2048)};
+  }
+  AddProduct(b, s.rows, s.in, s.out);
 }
 
 void AddMatrixVector(Builder& b) {
@@ -127,7 +132,8 @@ void AddTrainedMatMul(Builder& b) {
 void AddAttention(Builder& b) {
   const bool decodes = b.Chance(0.2);
   int64_t batch = 0, queries = 0, keys = 0, heads = 0;
-  while (batch == 0 || batch * heads * queries * keys > kMostElements) {
+  while (batch == 0 || !b.IsInBand(static_cast<double>(batch * heads * queries * keys),
+                                   decodes ? 200 : 4000, decodes ? 30'000 : kMostElements)) {
     batch = b.Pick({1, 1, 2, 4, 8});
     keys = b.Size(24, batch == 1 ? 2048 : 384);
     queries = decodes ? 1 : b.Chance(0.8) ? keys : b.Size(8, 128);

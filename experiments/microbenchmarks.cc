@@ -26,45 +26,48 @@ StatusOr<GrapplerItem> MakeMicrobenchmark(BenchmarkFamily family, uint64_t seed,
     b.Run(b.Op("MatMul", {b.Activations({1, matrix.dim(0)}), read}));
   }
   const auto repeat = [&](int count, auto add) {
-    for (int i = 0; i < count; ++i) add(b.StartBlock());
+    for (int i = 0; i < b.CountForBand(count); ++i) add(b.StartBlock());
   };
   const auto repeat_sized = [&](int count, auto add, double fewest_elements, double most_elements) {
-    for (int i = 0; i < count; ++i) add(b.StartBlock(), b.Size(fewest_elements, most_elements));
+    for (int i = 0; i < b.CountForBand(count); ++i)
+      add(b.StartBlock(), b.SizeInBand(fewest_elements, most_elements));
   };
   switch (family) {
     case BenchmarkFamily::kConvolutions:
-      repeat(16, blocks::AddConvolution);
+      repeat(9, blocks::AddConvolutions);
       break;
     case BenchmarkFamily::kDepthwise:
-      repeat(6, blocks::AddDepthwise);
-      repeat(10, blocks::AddBottleneck);
-      repeat(7, blocks::AddImageGlue);
+      repeat(4, blocks::AddDepthwise);
+      repeat(8, blocks::AddBottleneck);
+      repeat(5, blocks::AddImageGlue);
       break;
     case BenchmarkFamily::kMatMuls:
-      repeat(16, blocks::AddMatMul);
+      repeat(12, blocks::AddMatMul);
+      break;
+    case BenchmarkFamily::kSmallMatMuls:
+      repeat(16, blocks::AddSmallMatMul);
       break;
     case BenchmarkFamily::kMatrixVector:
-      repeat(10, blocks::AddMatrixVector);
+      repeat(8, blocks::AddMatrixVector);
       break;
     case BenchmarkFamily::kAttention:
-      repeat(8, blocks::AddAttention);
+      repeat(6, blocks::AddAttention);
       break;
     case BenchmarkFamily::kGradients:
-      repeat(3, blocks::AddTrainedMatMul);
-      repeat(7, blocks::AddTrainedConvolution);
-      repeat(3, blocks::AddTrainedDepthwise);
+      repeat(2, blocks::AddTrainedMatMul);
+      repeat(5, blocks::AddTrainedConvolution);
+      repeat(2, blocks::AddTrainedDepthwise);
       repeat(1, blocks::AddTrainedImageGlue);
       break;
     case BenchmarkFamily::kStreaming:
-      repeat_sized(18, blocks::AddChain, 2e4, 3e6);
-      repeat_sized(10, blocks::AddRearrangement, 2e4, 3e6);
-      repeat_sized(3, blocks::AddUpdate, 2e4, 2e6);
+      repeat_sized(14, blocks::AddChain, 2e4, 3e6);
+      repeat_sized(8, blocks::AddRearrangement, 2e4, 3e6);
+      repeat_sized(2, blocks::AddUpdate, 2e4, 2e6);
       break;
     case BenchmarkFamily::kSmallOps:
       repeat_sized(24, blocks::AddChain, 8, 2e4);
       repeat_sized(14, blocks::AddRearrangement, 8, 2e4);
       repeat_sized(4, blocks::AddUpdate, 8, 2e4);
-      repeat(10, blocks::AddSmallMatMul);
       break;
     case BenchmarkFamily::kLookups:
       blocks::AddLookups(b);

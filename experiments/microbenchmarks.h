@@ -16,6 +16,7 @@ enum class BenchmarkFamily : uint8_t {
   kSmallOps,    // The same on a few elements, whose time is mostly overhead.
   kRecurrence,  // One loop, whose weights stay in cache.
   kLookups,     // Embeddings. A graph has one size of them, so that small ones stay in cache.
+  kSmallMatMuls,
 };
 
 struct BenchmarkOptions {
