@@ -33,6 +33,8 @@ class Remapper {
         FuseEpilogue(i);
       } else if (Is(i, {"BatchMatMul", "BatchMatMulV2", "BatchMatMulV3"})) {
         ops_[i].kernel = "_MklBatchMatMulV2";
+      } else if (Is(i, {"Transpose"}) && IsFloating(ops_[i].outputs[0].dtype)) {
+        ops_[i].kernel = "_MklTranspose";
       } else if (Is(i, {"Mean"})) {
         Merge(LayerNormFrom(i), "_MklLayerNorm");
       } else if (const int gate = OnlyReader(i);

@@ -121,6 +121,11 @@ KernelCall DescribeKernel(const Workload& workload, const Workload::Op& op) {
   call.has_costly_activation = call.activated_elements > 0;
   if (walked) {
     call.row_length = std::max(IsFlat(workload, op) ? walked->elements() : walked->dim(-1), 1.0);
+    // A join copies the rows of its parts.
+    if (op.work.kind == WorkKind::kCopy && op.inputs.size() > 2 &&
+        workload.port(op.inputs[0]).shape.size() == walked->shape.size()) {
+      call.row_length = std::clamp(workload.port(op.inputs[0]).dim(-1), 1.0, call.row_length);
+    }
     call.rows = Bounded(walked->elements() / call.row_length);
   }
   return call;

@@ -22,8 +22,9 @@ using proto::DeviceProfile;
 // Its kernel models are where the fit starts.
 constexpr absl::string_view kStartingDevice = "epyc-7763";
 
-// For each graph's warm-up, and again for its timing. TensorFlow's allocator settles slowly.
-constexpr double kTimedMicros = 10'000, kTimedMicrosInTensorFlow = 40'000;
+constexpr double kTimedMicros = 10'000;
+// Its threads sleep and wake, and so feel each neighbour on the host for a tenth of a second.
+constexpr double kTimedMicrosInTensorFlow = 120'000;
 constexpr int kProbeSteps = 3;
 constexpr double kLeastError = 0.01;
 constexpr int kOverheadNodes = 500;
@@ -43,9 +44,10 @@ constexpr size_t kHeldOutOneIn = 5;
 // One round. Those that are listed more often are quick, or decide more of a usual model's time.
 using enum BenchmarkFamily;
 constexpr BenchmarkFamily kRound[] = {
-    kConvolutions, kMatMuls,   kDepthwise,  kStreaming, kSmallOps,  kRecurrence, kGradients,
-    kMatrixVector, kLookups,   kSmallMatMuls, kMatMuls,   kAttention, kRecurrence, kConvolutions,
-    kConvolutions, kStreaming, kRecurrence, kGradients, kMatMuls,   kLookups,    kDepthwise};
+    kConvolutions, kMatMuls,   kDepthwise,  kStreaming,    kSmallOps,  kRecurrence, kGradients,
+    kMatrixVector, kLookups,   kSmallMatMuls, kAttention, kRecurrence, kConvolutions, kLookups,
+    kMatMuls, kDepthwise, kRecurrence, kMatrixVector, kAttention, kGradients, kStreaming, kSmallMatMuls,
+    kConvolutions};
 
 
 double Rounded(double value) {

@@ -115,7 +115,7 @@ void AddSmallMatMul(Builder& b) {
 
 void AddMatrixVector(Builder& b) {
   const int64_t in = b.Size(256, 4096);
-  const int64_t out = std::max<int64_t>(b.Size(3e5, 6e6) / in / 64, 2) * 64;
+  const int64_t out = std::max<int64_t>(b.SizeInBand(2e5, 4e6) / in / 64, 2) * 64;
   AddProduct(b, b.Pick({1, 1, 1, 1, 2, 4, 8}), in, out);
 }
 

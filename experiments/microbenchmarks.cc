@@ -13,12 +13,14 @@ StatusOr<GrapplerItem> MakeMicrobenchmark(BenchmarkFamily family, uint64_t seed,
   namespace blocks = microbenchmarks;
   Builder b(seed, options.is_for_tensorflow);
   if (options.evicting_bytes > 0) {
-    constexpr int64_t kDepth = 2048;
-    const Dims shape = {kDepth, options.evicting_bytes / int64_t{sizeof(float)} / kDepth + 64};
+    const int64_t depth = b.Size(384, 4096);
+    const int64_t width = options.evicting_bytes / int64_t{sizeof(float)} / depth + 64;
+    const bool transposes = b.Chance(0.4);
+    const Dims shape = transposes ? Dims{width, depth} : Dims{depth, width};
     // Grappler takes long over a large constant.
     const Value weights =
-        options.is_for_tensorflow ? b.Read(b.UniformVariable(shape)) : b.Weights(shape, kDepth);
-    b.Run(b.Op("MatMul", {b.Activations({1, kDepth}), weights}));
+        options.is_for_tensorflow ? b.Read(b.UniformVariable(shape)) : b.Weights(shape, depth);
+    b.Run(b.Op("MatMul", {b.Activations({1, depth}), weights}, {{"transpose_b", transposes}}));
   }
   if (const Tensor& matrix = options.flushing; matrix.valid() && matrix.rank() == 2) {
     const Value read =
@@ -42,13 +44,13 @@ StatusOr<GrapplerItem> MakeMicrobenchmark(BenchmarkFamily family, uint64_t seed,
       repeat(5, blocks::AddImageGlue);
       break;
     case BenchmarkFamily::kMatMuls:
-      repeat(12, blocks::AddMatMul);
+      repeat(10, blocks::AddMatMul);
       break;
     case BenchmarkFamily::kSmallMatMuls:
       repeat(16, blocks::AddSmallMatMul);
       break;
     case BenchmarkFamily::kMatrixVector:
-      repeat(8, blocks::AddMatrixVector);
+      repeat(6, blocks::AddMatrixVector);
       break;
     case BenchmarkFamily::kAttention:
       repeat(6, blocks::AddAttention);

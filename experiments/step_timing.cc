@@ -10,6 +10,7 @@ namespace {
 using Storage = Workload::Storage;
 
 constexpr size_t kLeastSteps = 3;
+constexpr double kWarmUpMicros = 10'000;
 
 StatusOr<std::vector<double>> TimeSteps(Cluster& cluster, double micros, size_t least) {
   std::vector<double> steps;
@@ -35,7 +36,7 @@ bool HasKernel(const Workload::Op& op) {
 
 StatusOr<StepTiming> TimeStep(Cluster& cluster, double micros) {
   GN_RETURN_IF_ERROR(cluster.Step(nullptr).status());  // Packs the weights.
-  GN_RETURN_IF_ERROR(TimeSteps(cluster, micros, 1).status());
+  GN_RETURN_IF_ERROR(TimeSteps(cluster, kWarmUpMicros, 1).status());
   GN_ASSIGN_OR_RETURN(std::vector<double> steps, TimeSteps(cluster, micros, kLeastSteps));
   StepTiming timing{std::max(Median(std::move(steps)), kLeastMicros)};
   for (size_t i = 0; i < kLeastSteps; ++i) {

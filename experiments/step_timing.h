@@ -24,8 +24,7 @@ struct StepTiming {
 };
 
 // A graph takes several steps to settle in the caches, and a trace unsettles it again. So it is
-// warmed up for `micros`, then timed for as long, and only then traced. The cluster has a prepared
-// step.
+// warmed up, then timed for `micros`, and only then traced. The cluster has a prepared step.
 StatusOr<StepTiming> TimeStep(Cluster& cluster, double micros);
 
 struct StepOverheads {

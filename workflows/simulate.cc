@@ -17,7 +17,7 @@ namespace grapnel::workflows {
 namespace {
 
 // Grappler takes most of it.
-constexpr double kTensorFlowCalibrationSeconds = 150;
+constexpr double kTensorFlowCalibrationSeconds = 180;
 
 StatusOr<Setup> SimulatedSetup(Scenario scenario, const SweptOptions& swept = {}) {
   scenario.cluster.simulate = true;
