@@ -33,15 +33,17 @@ constexpr absl::string_view kSiblings[] = {
     "Slice StridedSlice",
 };
 
-// Only the native op runs these as Winograd's algorithm.
-bool IsDenseThreeByThree(const Work& work) {
-  return work.kind == WorkKind::kConvolution && work.window == 9 && work.stride == 1;
+// Only the native op runs these as Winograd's algorithm, and only with a constant filter.
+bool IsDenseThreeByThree(const KernelCall& call) {
+  const Work& work = call.work;
+  return work.kind == WorkKind::kConvolution && work.window == 9 && work.stride == 1 &&
+         call.weight_bytes > 0;
 }
 
 std::vector<std::string> SiblingsOf(const KernelCall& call) {
   for (const absl::string_view siblings : kSiblings) {
     std::vector<std::string> ops = absl::StrSplit(siblings, ' ');
-    if (std::ranges::count(ops, call.op) && !IsDenseThreeByThree(call.work)) return ops;
+    if (std::ranges::count(ops, call.op) && !IsDenseThreeByThree(call)) return ops;
   }
   return {std::string(call.op)};
 }
@@ -54,7 +56,8 @@ KernelModel Narrowed(KernelModel model, const KernelCall& call) {
   model.mutable_ops()->Assign(ops.begin(), ops.end());
   if (call.work.kind == WorkKind::kMatMul) model.set_with_weights(call.weight_bytes > 0);
   if (call.work.kind == WorkKind::kConvolution && call.work.window <= 1) model.set_max_window(1);
-  if (IsDenseThreeByThree(call.work)) {
+  if (IsDenseThreeByThree(call)) {
+    model.set_with_weights(true);
     model.set_window(9);
     model.set_stride(1);
   }

@@ -33,6 +33,15 @@ absl::string_view VariantOfFusion(const Workload& workload, const Workload::Op& 
   return !body->is_elementwise() ? "reduces rows" : IsFlat(workload, op) ? "" : "broadcasts";
 }
 
+// A layer's threads leave its result in their own caches, in other parts than a reader takes.
+bool ReadsLayer(const Workload& workload, const Workload::Op& op) {
+  return std::ranges::any_of(op.inputs, [&](Value input) {
+    const WorkKind kind = workload.ops[workload.buffer(input).node].work.kind;
+    return kind == WorkKind::kMatMul || kind == WorkKind::kConvolution ||
+           kind == WorkKind::kDepthwise;
+  });
+}
+
 }  // namespace
 
 absl::string_view VariantOf(const Workload& workload, const Workload::Op& op) {
@@ -48,7 +57,9 @@ absl::string_view VariantOf(const Workload& workload, const Workload::Op& op) {
   const bool keeps_rows = workload.port(op.inputs[0]).dim(-1) == op.outputs[0].dim(-1);
   if (op.work.kind == WorkKind::kReduction) return keeps_rows ? "reduces columns" : "reduces rows";
   if (op.work.kind == WorkKind::kTranspose) return keeps_rows ? "moves rows" : "";
-  return op.node->Has(kElementwise) && !IsFlat(workload, op) ? "broadcasts" : "";
+  if (!op.node->Has(kElementwise)) return "";
+  if (ReadsLayer(workload, op)) return IsFlat(workload, op) ? "after a layer" : "broadcasts after a layer";
+  return IsFlat(workload, op) ? "" : "broadcasts";
 }
 
 bool IsFlat(const Workload& workload, const Workload::Op& op) {

@@ -33,6 +33,10 @@ class Builder {
     const double size = std::exp2(std::round(octave)) * Pick<double>({1, 1, 1, 0.75, 0.75, 1.25});
     return std::llround(std::clamp(size, low, high));
   }
+  // The same, but as often as not unrounded, as the length of a sequence is.
+  int64_t Length(double low, double high) {
+    return Chance(0.5) ? Size(low, high) : std::llround(low * std::pow(high / low, Uniform()));
+  }
   // A graph's blocks all take their sizes from one band of each range, as a model's layers do. Its
   // time is then not that of its largest blocks alone, and so says something about small ones too.
   bool IsInBand(double size, double low, double high) const {

@@ -98,7 +98,8 @@ void AddTrainedFilter(Builder& b, const std::string& op, const Dims& input, cons
   const Value variable = b.Variable(filter, filter[0] * filter[1] * filter[2]);
   const Value weights = b.Read(variable), x = b.Activations(input);
   const Attrs attrs = Window(stride, true);
-  const Value y = b.Op(op, {x, weights}, attrs);
+  Value y = b.Op(op, {x, weights}, attrs);
+  if (op == "Conv2D" && b.Chance(0.5)) y = Bias(b, y, filter[3]);
   b.Run(b.Op(op + "BackpropInput", {b.Ints(input), weights, y}, attrs));
   b.Update(variable, b.Op(op + "BackpropFilter", {x, b.Ints(filter), y}, attrs));
 }

@@ -25,7 +25,7 @@ Value Einsum(Builder& b, const char* equation, Value left, Value right) {
 }
 
 void AddProduct(Builder& b, int64_t rows, int64_t in, int64_t out) {
-  const bool transposes = b.Chance(0.2), is_flat = b.Chance(0.6);
+  const bool transposes = b.Chance(0.25), is_flat = b.Chance(0.6);
   const Dims shape = transposes ? Dims{out, in} : Dims{in, out};
   // Weights that a kernel cannot tell are constant, such as a variable's, are not packed ahead.
   const Value weights = b.Chance(0.25)  ? b.Read(b.Variable(shape, in))
@@ -59,7 +59,7 @@ Sizes DrawProduct(Builder& b, double most_multiply_adds) {
   while (s.rows == 0 ||
          !b.IsInBand(static_cast<double>(s.rows * s.in * s.out), 4e6, most_multiply_adds) ||
          s.in * s.out > 3'200'000) {
-    s.rows = b.Chance(0.3) ? b.Size(1, 48) : b.Size(48, 2048);
+    s.rows = b.Chance(0.3) ? b.Length(1, 48) : b.Length(48, 2048);
     s.in = b.Chance(0.25) ? b.Size(16, 256) : b.Size(256, 4096);
     s.out = b.Chance(0.25) ? b.Size(8, 256) : b.Size(256, 4096);
   }
@@ -108,7 +108,7 @@ void AddSmallMatMul(Builder& b) {
   Sizes s;
   while (s.rows == 0 || !b.IsInBand(static_cast<double>(s.rows * s.in * s.out), 1e4, 3e7) ||
          s.in * s.out > 600'000) {
-    s = {b.Chance(0.25) ? 1 : b.Size(2, 256), b.Size(16, 2048), b.Size(8, 2048)};
+    s = {b.Chance(0.25) ? 1 : b.Length(2, 256), b.Size(16, 2048), b.Size(8, 2048)};
   }
   AddProduct(b, s.rows, s.in, s.out);
 }
@@ -135,7 +135,7 @@ void AddAttention(Builder& b) {
   while (batch == 0 || !b.IsInBand(static_cast<double>(batch * heads * queries * keys),
                                    decodes ? 200 : 4000, decodes ? 30'000 : kMostElements)) {
     batch = b.Pick({1, 1, 2, 4, 8});
-    keys = b.Size(24, batch == 1 ? 2048 : 384);
+    keys = b.Length(24, batch == 1 ? 2048 : 384);
     queries = decodes ? 1 : b.Chance(0.8) ? keys : b.Size(8, 128);
     heads = b.Size(2, 16);
   }

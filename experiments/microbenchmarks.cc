@@ -25,7 +25,9 @@ StatusOr<GrapplerItem> MakeMicrobenchmark(BenchmarkFamily family, uint64_t seed,
   if (const Tensor& matrix = options.flushing; matrix.valid() && matrix.rank() == 2) {
     const Value read =
         options.is_for_tensorflow ? b.Read(b.UniformVariable(matrix.shape())) : b.Feed(matrix);
-    b.Run(b.Op("MatMul", {b.Activations({1, matrix.dim(0)}), read}));
+    const bool transposes = b.Chance(0.5);
+    b.Run(b.Op("MatMul", {b.Activations({1, matrix.dim(transposes)}), read},
+               {{"transpose_b", transposes}}));
   }
   const auto repeat = [&](int count, auto add) {
     for (int i = 0; i < b.CountForBand(count); ++i) add(b.StartBlock());
