@@ -1,5 +1,5 @@
 // How far the queueing model is from `load` on this machine, when it is given measured step times.
-// Each load's step times are taken just before it.
+// Each load's step times are taken just before it, and the machine's slowdowns at the start.
 //
 //   load_model MODEL SECONDS
 #include <cmath>
@@ -10,6 +10,7 @@
 #include "base/statistics.h"
 #include "base/thread_pool.h"
 #include "benchmarks/or_exit.h"
+#include "experiments/calibrate.h"
 #include "experiments/load_prediction.h"
 #include "workflows/load.h"
 #include "workflows/load_bench.h"
@@ -19,6 +20,7 @@ namespace grapnel {
 namespace {
 
 constexpr int64_t kMaxBatch = 4;
+constexpr double kCalibrationSeconds = 20;
 constexpr double kSecondsForStepTime = 0.3;
 
 // Steps of each size, on one thread and on all, that stay prepared.
@@ -71,6 +73,9 @@ Status Run(const std::vector<std::string>& words) {
   GN_ASSIGN_OR_RETURN(const workflows::Subject subject, setup.Load());
   GN_ASSIGN_OR_RETURN(auto bench, workflows::LoadBench::ForItem(setup, subject.built.item, {}));
   StepTimer timer(scenario);
+  GN_ASSIGN_OR_RETURN(const Calibration calibration,
+                      Calibrate([&] { return setup.NewCluster(); }, {kCalibrationSeconds}));
+  const auto& slowdowns = calibration.profile.slowdowns();
 
   const workflows::ServingSettings usual{.threads = cores, .concurrency = cores};
   const workflows::ServingSettings in_turn{.threads = cores, .concurrency = 1};
@@ -87,6 +92,7 @@ Status Run(const std::vector<std::string>& words) {
     QueueModel model{.requests = {{.form = 0}},
                      .cores = cores,
                      .threads = settings.threads,
+                     .slowdowns = {slowdowns.begin(), slowdowns.end()},
                      .concurrency = settings.concurrency};
     if (settings.batching) {
       model.max_batch_rows = settings.batching->max_batch_size;

@@ -40,10 +40,6 @@ Vector Solve(Matrix<double> a, absl::Span<const double> b) {
   return SolveCholesky(*lower, std::move(column)).values;
 }
 
-double ThreeDigits(double value) {
-  return std::strtod(absl::StrFormat("%.3g", value).c_str(), nullptr);
-}
-
 // Each model gets at most `most`, evenly spaced.
 std::vector<std::vector<const KernelSample*>> SamplesByModel(absl::Span<const KernelSample> samples,
                                                              const proto::DeviceProfile& profile,
@@ -190,6 +186,10 @@ double EstimateNoise(const Matrix<double>& similarity, const Vector& residuals) 
 }
 
 }  // namespace
+
+double ThreeDigits(double value) {
+  return std::strtod(absl::StrFormat("%.3g", value).c_str(), nullptr);
+}
 
 void FitTerms(absl::Span<const KernelSample> samples, proto::DeviceProfile& profile,
               bool within_peaks) {

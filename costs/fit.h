@@ -13,6 +13,9 @@ struct KernelSample {
   CostOptions options;
 };
 
+// As a profile states its figures.
+double ThreeDigits(double value);
+
 // Adjusts the terms that are not 0 in each of the profile's `kernels`, to the samples that it
 // matches. Terms that the samples say little about stay near their starting values. Where the
 // profile's rates are true peaks, `within_peaks` keeps every efficiency at or below 1, so that the

@@ -58,7 +58,8 @@ absl::string_view VariantOf(const Workload& workload, const Workload::Op& op) {
   if (op.work.kind == WorkKind::kReduction) return keeps_rows ? "reduces columns" : "reduces rows";
   if (op.work.kind == WorkKind::kTranspose) return keeps_rows ? "moves rows" : "";
   if (!op.node->Has(kElementwise)) return "";
-  if (ReadsLayer(workload, op)) return IsFlat(workload, op) ? "after a layer" : "broadcasts after a layer";
+  if (ReadsLayer(workload, op))
+    return IsFlat(workload, op) ? "after a layer" : "broadcasts after a layer";
   return IsFlat(workload, op) ? "" : "broadcasts";
 }
 

@@ -42,17 +42,21 @@ Status CheckFigures(const Message& message) {
   std::vector<const FieldDescriptor*> fields;
   reflection.ListFields(message, &fields);
   for (const FieldDescriptor* field : fields) {
+    const int count = field->is_repeated() ? reflection.FieldSize(message, field) : 1;
     if (field->cpp_type() == FieldDescriptor::CPPTYPE_MESSAGE) {
-      for (int i = 0; i < (field->is_repeated() ? reflection.FieldSize(message, field) : 1); ++i) {
+      for (int i = 0; i < count; ++i) {
         const Message& part = field->is_repeated()
                                   ? reflection.GetRepeatedMessage(message, field, i)
                                   : reflection.GetMessage(message, field);
         GN_RETURN_IF_ERROR(WithContext(CheckFigures(part), field->name()));
       }
     } else if (field->cpp_type() == FieldDescriptor::CPPTYPE_DOUBLE) {
-      const double value = reflection.GetDouble(message, field);
-      GN_REQUIRE(value >= kSmallestFigure && value <= kLargestFigure, field->name(), " is ", value,
-                 "; it must lie between ", kSmallestFigure, " and ", kLargestFigure);
+      for (int i = 0; i < count; ++i) {
+        const double value = field->is_repeated() ? reflection.GetRepeatedDouble(message, field, i)
+                                                  : reflection.GetDouble(message, field);
+        GN_REQUIRE(value >= kSmallestFigure && value <= kLargestFigure, field->name(), " is ",
+                   value, "; it must lie between ", kSmallestFigure, " and ", kLargestFigure);
+      }
     } else if (field->cpp_type() == FieldDescriptor::CPPTYPE_INT32 && !field->is_repeated()) {
       const int32_t value = reflection.GetInt32(message, field);
       GN_REQUIRE(value >= 0, field->name(), " is ", value, "; it cannot be negative");

@@ -38,8 +38,9 @@ std::string KernelsOf(absl::string_view graph) {
 TEST(OneDnnKernels, FusesABiasAndAnActivationIntoAMatMul) {
   EXPECT_EQ(KernelsOf("b = BiasAdd(product, v)\n y = Relu(b)"), "_MklNativeFusedMatMul");
   EXPECT_EQ(KernelsOf("b = BiasAdd(product, v)\n y = Tanh(b)"), "_MklNativeFusedMatMul+function");
-  EXPECT_EQ(KernelsOf("y = Relu(product)"), "MatMul Relu");
-  EXPECT_EQ(KernelsOf("b = BiasAdd(product, v)\n y = Mul(b, product)"), "MatMul BiasAdd Mul");
+  EXPECT_EQ(KernelsOf("y = Relu(product)"), "MatMul Relu(after a layer)");
+  EXPECT_EQ(KernelsOf("b = BiasAdd(product, v)\n y = Mul(b, product)"),
+            "MatMul BiasAdd Mul(after a layer)");
   EXPECT_EQ(KernelsOf("y = MatMul(x, w, transpose_b=true)"), "MatMul(transposed b)");
 }
 
@@ -55,7 +56,16 @@ TEST(OneDnnKernels, FusesGeluOnlyWithErf) {
 TEST(OneDnnKernels, FoldsScalesIntoAConvolutionButThenNoResidual) {
   const std::string residual = "\n r = AddV2(b, image)\n y = Relu(r)";
   EXPECT_EQ(KernelsOf("b = BiasAdd(conv, v)" + residual), "_FusedConv2D");
-  EXPECT_EQ(KernelsOf("s = Mul(conv, v)\n b = AddV2(s, v)" + residual), "_FusedConv2D AddV2 Relu");
+  EXPECT_EQ(KernelsOf("s = Mul(conv, v)\n b = AddV2(s, v)" + residual),
+            "_FusedConv2D AddV2(after a layer) Relu");
+}
+
+TEST(OneDnnKernels, TakesNoScalarForABiasAndNoSwishAfterAScale) {
+  EXPECT_EQ(KernelsOf("b = AddV2(conv, c)\n y = Relu(b)"), "Conv2D AddV2(after a layer) Relu");
+  const std::string swish = "\n g = Sigmoid(b)\n y = Mul(b, g)";
+  EXPECT_EQ(KernelsOf("b = BiasAdd(conv, v)" + swish), "_FusedConv2D+function");
+  EXPECT_EQ(KernelsOf("s = Mul(conv, v)\n b = AddV2(s, v)" + swish),
+            "_FusedConv2D _MklSwish(after a layer)");
 }
 
 TEST(OneDnnKernels, FusesALayerNorm) {

@@ -238,6 +238,7 @@ TEST(Machine, NamesWhatIsWrong) {
       {"cores: 1", "", "needs cores"},
       {"clock_ghz: 1", "clock_ghz: -1", "clock_ghz is -1"},
       {"fixed_us: 1", "fixed_us: nan", "kernels: terms: fixed_us"},
+      {"cores: 1", "cores: 1 slowdowns: [1, 0]", "slowdowns is 0"},
       {"float32", "fp32", "math 'fp32'"},
       {"kernels {", "kernels { kinds: 'conv'", "convolution"},
       {"kernels {", "kernels { max_tile: 8", "tiles of 0 to 8"},

@@ -11,10 +11,10 @@ namespace {
 constexpr absl::string_view kPasses =
     "pruning,function,common_subgraph_elimination,constfold,arithmetic,dependency";
 constexpr absl::string_view kArithmeticRules[] = {
-    "drop_unit_operand",       "drop_zero_operand",  "drop_any_zero_operand",
-    "cancel_involution",       "power_to_square",    "fuse_squared_difference",
-    "invert_comparison",       "drop_cast",          "choose_known_branch",
-    "drop_identity_transpose", "drop_same_shape",    "drop_whole_slice",
+    "drop_unit_operand",       "drop_zero_operand",   "drop_any_zero_operand",
+    "cancel_involution",       "power_to_square",     "fuse_squared_difference",
+    "invert_comparison",       "drop_cast",           "choose_known_branch",
+    "drop_identity_transpose", "drop_same_shape",     "drop_whole_slice",
     "collapse_reshapes",       "drop_single_operand", "drop_trivial_reduction",
     "transpose_into_matmul"};
 

@@ -11,6 +11,7 @@
 #include "clusters/virtual_cluster.h"
 #include "costs/cpu_fit.h"
 #include "experiments/drift.h"
+#include "experiments/machine_survey.h"
 #include "experiments/microbenchmarks.h"
 #include "experiments/step_timing.h"
 
@@ -22,43 +23,32 @@ using proto::DeviceProfile;
 // Its kernel models are where the fit starts.
 constexpr absl::string_view kStartingDevice = "epyc-7763";
 
-constexpr double kTimedMicros = 10'000;
-// Its threads sleep and wake, and so feel each neighbour on the host for a tenth of a second.
-constexpr double kTimedMicrosInTensorFlow = 120'000;
 constexpr int kProbeSteps = 3;
 constexpr double kLeastError = 0.01;
 constexpr int kOverheadNodes = 500;
 constexpr int kOverheadTargets = 41;
 constexpr double kTwinMebibytes = 1 << 20;
-constexpr double kLargestFootprint = 384 * kMebibyte;
 constexpr int64_t kEvictingBytes = 64 << 20;
 constexpr int64_t kFlushingBytes = 240 << 20;
-// Bandwidths within this factor of each other are one level of the hierarchy.
-constexpr double kSameLevel = 1.2;
 
 // The machine's own figures are the best of so many tries, far apart, at its usual speed.
 constexpr size_t kSurveys = 5;
 constexpr int kOverheadTries = 3;
 constexpr size_t kHeldOutOneIn = 5;
+constexpr size_t kMostSlowdowns = 1000;
 
 // One round. Those that are listed more often are quick, or decide more of a usual model's time.
 using enum BenchmarkFamily;
 constexpr BenchmarkFamily kRound[] = {
-    kConvolutions, kMatMuls,   kDepthwise,  kStreaming,    kSmallOps,  kRecurrence, kGradients,
-    kMatrixVector, kLookups,   kSmallMatMuls, kAttention, kRecurrence, kConvolutions, kLookups,
-    kMatMuls, kDepthwise, kRecurrence, kMatrixVector, kAttention, kGradients, kStreaming, kSmallMatMuls,
-    kConvolutions};
+    kConvolutions, kMatMuls,      kDepthwise, kStreaming,    kSmallOps,    kRecurrence,
+    kGradients,    kMatrixVector, kLookups,   kSmallMatMuls, kAttention,   kRecurrence,
+    kConvolutions, kLookups,      kMatMuls,   kDepthwise,    kRecurrence,  kMatrixVector,
+    kAttention,    kGradients,    kStreaming, kSmallMatMuls, kConvolutions};
 
-
-double Rounded(double value) {
-  const double unit = std::pow(10, 2 - std::floor(std::log10(value)));
-  return unit >= 1 ? std::round(value * unit) / unit : std::round(value);
-}
-
-struct Survey {
-  std::map<double, double, std::greater<>> bandwidths;  // By footprint.
-  double micros_together = 1, micros_alone = 1;  // Of the speed probe, on all threads and on one.
-  size_t gap = 0;                                // In the DriftLog.
+struct SampledGraph {
+  TimedGraph graph;
+  size_t gap = 0;  // In the DriftLog.
+  bool is_held_out = false;
 };
 
 class Calibrator {
@@ -75,16 +65,20 @@ class Calibrator {
     }
     GN_RETURN_IF_ERROR(MeasureOverheads());
     GN_RETURN_IF_ERROR(Probe().status());
+    MachineSurveyor surveyor(factory_, own());
     for (size_t i = 0; i < std::size(kRound) || SecondsSince(start) < options_.seconds; ++i) {
       const double next_survey = options_.seconds * static_cast<double>(surveys_.size()) / kSurveys;
-      bool is_due = options_.seconds > 0 && surveys_.size() < kSurveys &&
-                          SecondsSince(start) > next_survey;
-      if (i == 0 || is_due) GN_RETURN_IF_ERROR(SurveyMachine());
+      if (i % std::size(kRound) == 0 && SecondsSince(start) >= next_survey) {
+        Report("timing memory");
+        GN_ASSIGN_OR_RETURN(MachineSurvey survey, surveyor.Survey(profile_.cores()));
+        GN_ASSIGN_OR_RETURN(const size_t gap, Probe());
+        surveys_[gap] = std::move(survey);
+      }
       Report(Str("timing microbenchmark ", i + 1));
       GN_RETURN_IF_ERROR(SampleMicrobenchmark(i));
     }
     Report("fitting");
-    SetMachineFigures();
+    SetMachineFigures(CalmSurveys(), profile_);
     SetPackings();
     return Fit();
   }
@@ -118,9 +112,9 @@ class Calibrator {
     for (const PassSettings& passes : settings) {
       GN_ASSIGN_OR_RETURN(const GrapplerItem item,
                           MakeMicrobenchmark(family, graphs_.size(), options));
-      GN_RETURN_IF_ERROR(Sample(item, passes));
-      is_held_out_.push_back(index % kHeldOutOneIn == kHeldOutOneIn - 1);
-      GN_ASSIGN_OR_RETURN(gaps_.emplace_back(), Probe());
+      GN_ASSIGN_OR_RETURN(TimedGraph graph, Sample(item, passes));
+      GN_ASSIGN_OR_RETURN(const size_t gap, Probe());
+      graphs_.push_back({std::move(graph), gap, index % kHeldOutOneIn == kHeldOutOneIn - 1});
     }
     return OkStatus();
   }
@@ -137,17 +131,17 @@ class Calibrator {
     return std::max<size_t>(drift_.size(), 2) - 2;
   }
 
-  // To the graphs that ran while the machine had its usual speed. Any graph may judge the fit.
+  // To the graphs that ran while the machine had its usual speed. All the others judge the fit too,
+  // since a disturbance that was seen for a while may be there when a prediction is used.
   Calibration Fit() const {
     const std::vector<bool> is_calm = drift_.CalmGaps();
     std::vector<TimedGraph> all, shown, held_out;
     int64_t kernels = 0;
-    for (size_t i = 0; i < graphs_.size(); ++i) {
-      if (is_held_out_[i]) held_out.push_back(graphs_[i]);
-      if (!is_calm[gaps_[i]]) continue;
-      all.push_back(graphs_[i]);
-      if (!is_held_out_[i]) shown.push_back(graphs_[i]);
-      kernels += std::ssize(graphs_[i].samples);
+    for (const auto& [graph, gap, is_held_out] : graphs_) {
+      (is_held_out || !is_calm[gap] ? held_out : shown).push_back(graph);
+      if (!is_calm[gap]) continue;
+      all.push_back(graph);
+      kernels += std::ssize(graph.samples);
     }
     auto trial = std::async(FitCpu, std::cref(profile_), std::move(shown));
     Calibration result{FitCpu(profile_, all), static_cast<int>(all.size()), kernels, runtime_};
@@ -157,10 +151,12 @@ class Calibrator {
     for (const TimedGraph& graph : held_out)
       errors.push_back(Discrepancy(PredictedShare(graph, unaware), 1));
     const double drift = drift_.Drift();
-    if (drift >= kLeastError / 10) result.profile.set_drift(Rounded(drift));
+    if (drift >= kLeastError / 10) result.profile.set_drift(ThreeDigits(drift));
+    for (const double slowdown : drift_.Slowdowns(kMostSlowdowns))
+      result.profile.add_slowdowns(ThreeDigits(slowdown));
     // Without a graph to judge by, the starting profile's stands.
     if (!errors.empty())
-      result.profile.set_error(Rounded(std::max(NineInTen(std::move(errors)), kLeastError)));
+      result.profile.set_error(ThreeDigits(std::max(NineInTen(std::move(errors)), kLeastError)));
     result.profile.set_fitted_to(
         Str(result.kernels, " kernels in ", result.graphs, " microbenchmark graphs"));
     return result;
@@ -168,18 +164,6 @@ class Calibrator {
 
   void Report(const std::string& activity) const {
     if (options_.progress) options_.progress(activity);
-  }
-
-  StatusOr<StepTiming> Time(Cluster& cluster) const {
-    const bool is_own = cluster.runtime().name != "tensorflow";
-    return TimeStep(cluster, is_own ? kTimedMicros : kTimedMicrosInTensorFlow);
-  }
-
-  StatusOr<StepTiming> TimeItem(const ClusterFactory& factory, const StatusOr<GrapplerItem>& item,
-                                const PassSettings& passes = {}) const {
-    GN_RETURN_IF_ERROR(item.status());
-    GN_ASSIGN_OR_RETURN(const auto cluster, StartCluster(factory, *item, passes));
-    return Time(*cluster);
   }
 
   Status Describe() {
@@ -226,77 +210,27 @@ class Calibrator {
       GN_ASSIGN_OR_RETURN(const StepTiming named, least_of(kOverheadTargets, kOverheadTargets));
       const double target = (named.step_micros - one.step_micros) / (kOverheadTargets - 1) - each;
       profile_.set_call_tensor_us(
-          Rounded(std::clamp(target, kLeastMicros, step / 3 + kLeastMicros)));
+          ThreeDigits(std::clamp(target, kLeastMicros, step / 3 + kLeastMicros)));
       step -= 2 * profile_.call_tensor_us();
     } else {
       tracing_micros_ = std::max(tracing_micros_, 0.0);
     }
-    profile_.set_step_us(Rounded(std::max(step, kLeastMicros)));
+    profile_.set_step_us(ThreeDigits(std::max(step, kLeastMicros)));
     return OkStatus();
   }
 
-  Status SurveyMachine() {
-    Report("timing memory");
-    Survey& survey = surveys_.emplace_back();
-    for (double footprint = kLargestFootprint; footprint > kMebibyte / 4; footprint /= 2) {
-      const int count = static_cast<int>(std::clamp(kLargestFootprint / 2 / footprint, 1.0, 32.0));
-      const auto elements = static_cast<int64_t>(footprint / 3 / sizeof(float));
-      GN_ASSIGN_OR_RETURN(const StepTiming timing, TimeItem(own(), MakeAdditions(elements, count)));
-      survey.bandwidths[footprint] = footprint * count / timing.step_micros / 1e3;
-    }
-    if (profile_.cores() > 1) {
-      const ClusterFactory one_thread = [&]() -> StatusOr<std::unique_ptr<Cluster>> {
-        GN_ASSIGN_OR_RETURN(std::unique_ptr<Cluster> cluster, factory_());
-        cluster->SetNumIntraOpThreads(1);
-        return cluster;
-      };
-      GN_ASSIGN_OR_RETURN(const GrapplerItem probe, MakeSpeedProbe());
-      // Kept, since TensorFlow takes a process of its own for it.
-      if (!alone_) {
-        GN_ASSIGN_OR_RETURN(alone_, StartCluster(one_thread, probe, PassSettings()));
-      }
-      GN_ASSIGN_OR_RETURN(const StepTiming together, TimeItem(factory_, probe));
-      GN_ASSIGN_OR_RETURN(const StepTiming alone, Time(*alone_));
-      survey.micros_together = together.step_micros;
-      survey.micros_alone = alone.step_micros;
-    }
-    GN_ASSIGN_OR_RETURN(survey.gap, Probe());
-    return OkStatus();
-  }
-
-  void SetMachineFigures() {
+  std::vector<MachineSurvey> CalmSurveys() const {
     const std::vector<bool> is_calm = drift_.CalmGaps();
-    const auto is_disturbed = [&](const Survey& survey) { return !is_calm[survey.gap]; };
-    if (!std::ranges::all_of(surveys_, is_disturbed)) std::erase_if(surveys_, is_disturbed);
-    Survey best = surveys_[0];
-    for (const Survey& survey : surveys_) {
-      for (const auto& [footprint, bandwidth] : survey.bandwidths)
-        best.bandwidths[footprint] = std::max(best.bandwidths[footprint], bandwidth);
-      best.micros_together = std::min(best.micros_together, survey.micros_together);
-      best.micros_alone = std::min(best.micros_alone, survey.micros_alone);
+    std::vector<MachineSurvey> all, calm;
+    for (const auto& [gap, survey] : surveys_) {
+      all.push_back(survey);
+      if (is_calm[gap]) calm.push_back(survey);
     }
-    SetMemoryLevels(best);
-    if (profile_.cores() == 1) return;
-    const double gain = (best.micros_alone / best.micros_together - 1) / (profile_.cores() - 1);
-    profile_.set_parallel_efficiency(Rounded(std::clamp(gain, 0.01, 1.0)));
-  }
-
-  // The levels are what the kernels see, which in a virtual machine is not what the CPU reports.
-  void SetMemoryLevels(const Survey& survey) {
-    std::vector<DeviceProfile::MemoryLevel> levels;  // Largest first.
-    for (const auto& [footprint, bandwidth] : survey.bandwidths) {
-      if (!levels.empty() && bandwidth < kSameLevel * levels.back().gigabytes_per_second())
-        continue;
-      // This footprint is wholly cached at this speed, and twice it is not.
-      levels.emplace_back().set_mebibytes(footprint * 1.75 / kMebibyte);
-      levels.back().set_gigabytes_per_second(Rounded(bandwidth));
-    }
-    profile_.mutable_memory()->set_gigabytes_per_second(levels[0].gigabytes_per_second());
-    profile_.mutable_caches()->Assign(levels.rbegin(), levels.rend() - 1);
+    return calm.empty() ? all : calm;
   }
 
   // A virtual cluster rewrites the graph alike, and says what each of its nodes does.
-  Status Sample(const GrapplerItem& item, const PassSettings& passes) {
+  StatusOr<TimedGraph> Sample(const GrapplerItem& item, const PassSettings& passes) {
     GN_ASSIGN_OR_RETURN(const StepTiming timing, TimeItem(factory_, item, passes));
     VirtualCluster twin(starting_machine_);
     twin.SetPasses(passes);
@@ -305,11 +239,11 @@ class Calibrator {
     const auto tensors = static_cast<double>(item.feeds.size() + item.fetches.size());
     const StepOverheads overheads{profile_.step_us() + tensors * profile_.call_tensor_us(),
                                   tracing_micros_};
-    TimedGraph& graph = graphs_.emplace_back(SampleKernels(twin.workload(), timing, overheads));
+    TimedGraph graph = SampleKernels(twin.workload(), timing, overheads);
     for (KernelSample& sample : graph.samples)
       sample.call.op = *op_names_.emplace(sample.call.op).first;
     if (!is_tensorflow()) NotePackings(twin.workload(), timing);
-    return OkStatus();
+    return graph;
   }
 
   void NotePackings(const Workload& workload, const StepTiming& timing) {
@@ -352,13 +286,10 @@ class Calibrator {
   RuntimeInfo runtime_;
   Tensor flushing_;
   std::vector<std::unique_ptr<Cluster>> probes_;
-  std::unique_ptr<Cluster> alone_;  // The speed probe on one thread.
-  DriftLog drift_;                  // Around each graph and survey.
-  std::vector<Survey> surveys_;
+  DriftLog drift_;                           // Around each graph and survey.
+  std::map<size_t, MachineSurvey> surveys_;  // By their gaps in it.
   std::map<BenchmarkFamily, size_t> turns_;
-  std::vector<TimedGraph> graphs_;
-  std::vector<bool> is_held_out_;  // By graph.
-  std::vector<size_t> gaps_;  // Likewise, in the DriftLog.
+  std::vector<SampledGraph> graphs_;
   // By op, window and stride: what each kernel kept, over the size of its weights.
   std::map<std::tuple<std::string, double, double>, std::vector<double>> packed_;
   std::set<std::string> op_names_;  // The samples outlive their graphs.

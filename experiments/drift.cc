@@ -21,13 +21,18 @@ double NineInTen(std::vector<double> values) {
   return values[(values.size() * 9 + 9) / 10 - 1];
 }
 
+std::vector<double> DriftLog::TimesOf(size_t probe) const {
+  std::vector<double> micros;
+  micros.reserve(timings_.size());
+  for (const std::vector<double>& timing : timings_) micros.push_back(timing[probe]);
+  return micros;
+}
+
 std::vector<double> DriftLog::Strays(size_t length) const {
   if (timings_.size() < length) return {};
   std::vector<double> strays(timings_.size() - length + 1);
   for (size_t probe = 0; probe < timings_[0].size(); ++probe) {
-    std::vector<double> micros;
-    micros.reserve(timings_.size());
-    for (const std::vector<double>& timing : timings_) micros.push_back(timing[probe]);
+    const std::vector<double> micros = TimesOf(probe);
     const double usual = Median(micros);
     for (size_t i = 0; i < strays.size(); ++i) {
       const auto spell = absl::MakeConstSpan(micros).subspan(i, length);
@@ -38,6 +43,16 @@ std::vector<double> DriftLog::Strays(size_t length) const {
 }
 
 double DriftLog::Drift() const { return NineInTen(Strays(kTimingsPerSpell)); }
+
+std::vector<double> DriftLog::Slowdowns(size_t most) const {
+  if (timings_.empty()) return {};
+  const std::vector<double> micros = TimesOf(0);
+  const double usual = Median(micros);
+  std::vector<double> slowdowns(std::min(most, micros.size()));
+  for (size_t i = 0; i < slowdowns.size(); ++i)
+    slowdowns[i] = micros[i * micros.size() / slowdowns.size()] / usual;
+  return slowdowns;
+}
 
 std::vector<bool> DriftLog::CalmGaps() const {
   if (timings_.size() < 2) return {};

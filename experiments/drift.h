@@ -18,8 +18,11 @@ class DriftLog {
   // For each gap between two timings, whether the machine was near its usual speed at both. True of
   // at least half of them.
   std::vector<bool> CalmGaps() const;
+  // The first probe's times over its usual one, in order: up to `most`, evenly spaced.
+  std::vector<double> Slowdowns(size_t most) const;
 
  private:
+  std::vector<double> TimesOf(size_t probe) const;
   // For each `length` timings in a row: how far their median is from the usual one.
   std::vector<double> Strays(size_t length) const;
 

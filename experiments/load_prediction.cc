@@ -1,6 +1,7 @@
 #include "experiments/load_prediction.h"
 
 #include <algorithm>
+#include <cmath>
 #include <deque>
 #include <limits>
 #include <list>
@@ -16,6 +17,8 @@ constexpr int64_t kCountedRequests = 50'000;
 constexpr int64_t kWarmupRequests = 5'000;
 // For a thread that sleeps to run again.
 constexpr double kWakeMicros = 20;
+// How long each of the model's slowdowns lasts: about as long as a neighbour on a host disturbs.
+constexpr double kSpellMicros = 100'000;
 constexpr double kLeastStepMicros = 1;
 constexpr double kNever = std::numeric_limits<double>::infinity();
 
@@ -182,6 +185,15 @@ class QueueSimulation {
     return {};
   }
 
+  // Spells are shorter where the requests would otherwise end before they had met them all.
+  double Slowdown() const {
+    if (model_.slowdowns.empty()) return 1;
+    const auto spells = static_cast<double>(model_.slowdowns.size());
+    const double progress = static_cast<double>(sent_) / (kWarmupRequests + kCountedRequests);
+    const double spell = std::max(now_ / kSpellMicros, progress * spells);
+    return model_.slowdowns[static_cast<size_t>(std::fmod(std::min(spell, 0x1p53), spells))];
+  }
+
   Status StartSteps() {
     for (next_batch_due_ = kNever; std::ssize(running_) < model_.concurrency;) {
       const std::vector<Line::iterator> batch = NextBatch();
@@ -199,7 +211,9 @@ class QueueSimulation {
       if (is_new) {
         GN_ASSIGN_OR_RETURN(known->second, model_.step_time(IndexOf(first), rows));
       }
-      step.time = known->second;
+      const double slowdown = Slowdown();
+      step.time = {known->second.micros * slowdown, known->second.one_thread_micros * slowdown,
+                   known->second.memory_micros};
       if (first.arrival < now_) {
         step.time.micros += kWakeMicros;
         step.time.one_thread_micros += kWakeMicros;

@@ -25,9 +25,10 @@ struct QueueModel {
   std::vector<Request> requests{1};  // Clients take turns through them.
   // Of a step with so many rows, which are like those of that request. A prediction asks once.
   std::function<StatusOr<LoneStepTime>(int request, int64_t rows)> step_time;
-  int cores = 0;     // 0 for an accelerator, which runs one step after another.
-  int threads = 1;   // For each op.
-  double boost = 1;  // The clock with one core busy, over that with all.
+  int cores = 0;                  // 0 for an accelerator, which runs one step after another.
+  int threads = 1;                // For each op.
+  double boost = 1;               // The clock with one core busy, over that with all.
+  std::vector<double> slowdowns;  // Of the machine, in one spell after another; see its profile.
   int concurrency = 1;
   int64_t max_batch_rows = 0;  // 0 without batching.
   double batch_timeout_micros = 0;

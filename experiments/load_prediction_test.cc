@@ -43,6 +43,17 @@ TEST(PredictLoad, ClientsShareTheCores) {
   EXPECT_NEAR(Under(Server(4, 4, 8, 2.5), {.clients = 8}).requests_per_second, 4, 0.01);
 }
 
+TEST(PredictLoad, SlowSpellsMakeTheTail) {
+  for (const double speedup : {1e2, 1e5}) {
+    QueueModel model = Server(/*cores=*/2, /*threads=*/2, /*concurrency=*/1, speedup);
+    model.slowdowns.assign(100, 1);
+    std::fill_n(model.slowdowns.begin() + 50, 10, 2);
+    const LoadResult result = Under(model, {.clients = 1});
+    EXPECT_NEAR(result.latency.p50 * speedup / kSecond, 1, 0.02);
+    EXPECT_NEAR(result.latency.p99 * speedup / kSecond, 2, 0.04);
+  }
+}
+
 TEST(PredictLoad, MemoryAndClockBoundABusyMachine) {
   QueueModel model = Server(8, 1, 8);
   model.boost = 1.25;

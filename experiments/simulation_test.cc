@@ -1,9 +1,11 @@
 #include "clusters/virtual_cluster.h"
+#include "costs/onednn_kernels.h"
 #include "experiments/ab.h"
 #include "experiments/calibrate.h"
 #include "experiments/drift.h"
 #include "experiments/measure.h"
 #include "experiments/microbenchmarks.h"
+#include "experiments/step_timing.h"
 #include "tests/expect.h"
 #include "tests/graph_text.h"
 
@@ -127,6 +129,39 @@ TEST(DriftLog, CountsASlowSpellButNotOneSlowTiming) {
   const std::vector<bool> calm = blip.CalmGaps();
   EXPECT_EQ(std::ranges::count(calm, false), 2);
   EXPECT_FALSE(calm[19] || calm[20]);
+  EXPECT_EQ(blip.Slowdowns(4), (std::vector<double>{1, 1, 3, 1}));
+}
+
+TEST(SampleKernels, SharesTheStepAmongKernelsThatRanAsExpected) {
+  const GrapplerItem item = ItemOf(R"(
+    x = Placeholder(dtype=float32, shape=[?,4])
+    w = float32[4,4]{1}
+    v = float32[4]{1}
+    a = MatMul(x, w)
+    fused = BiasAdd(a, v)
+    b = MatMul(fused, w)
+    split = BiasAdd(b, v)
+    y = Softmax(split))",
+                                   {8, 4});
+  Workload workload = Must(BuildWorkload(item));
+  LowerToOneDnnKernels(workload);
+  const StepTiming timing{
+      210, {{"fused", {40}}, {"b", {20}}, {"split", {10}}, {"y", {20}}, {"unforeseen", {10}}}};
+  const TimedGraph graph = SampleKernels(workload, timing, {.step_micros = 10});
+  ASSERT_EQ(graph.samples.size(), 2);
+  EXPECT_EQ(graph.samples[0].call.op, "_MklNativeFusedMatMul");
+  EXPECT_DOUBLE_EQ(graph.samples[0].micros, 80);
+  EXPECT_DOUBLE_EQ(graph.samples[1].micros, 40);
+}
+
+TEST(Microbenchmarks, BuildInEveryBandAndHaveOneTargetInTensorFlow) {
+  for (int family = 0; family <= static_cast<int>(BenchmarkFamily::kSmallMatMuls); ++family) {
+    for (uint64_t seed = 0; seed < 6; ++seed) {
+      const GrapplerItem item = Must(MakeMicrobenchmark(static_cast<BenchmarkFamily>(family), seed,
+                                                        {.is_for_tensorflow = true}));
+      EXPECT_EQ(item.fetches.size(), 1);
+    }
+  }
 }
 
 TEST(VirtualCluster, PredictsTensorFlowOnACpuThatWasCalibratedInIt) {
@@ -134,11 +169,14 @@ TEST(VirtualCluster, PredictsTensorFlowOnACpuThatWasCalibratedInIt) {
     x = Placeholder(dtype=float32, shape=[?,4])
     w = float32[4,4]{1}
     v = float32[4]{1}
+    zeros = float32[4]{0}
     folded = Neg(w)
     product = MatMul(x, folded)
     same = Identity(product)
     biased = BiasAdd(same, v)
-    y = Relu(biased))",
+    active = Relu(biased)
+    shifted = BiasAdd(active, zeros)
+    y = Softmax(shifted))",
                                    {8, 4});
   const ClusterFactory factory = Simulating(Must(Machine::Parse(R"(
     version: 1 cores: 1 clock_ghz: 1 tensorflow_kernels: "2.19" step_us: 100 call_tensor_us: 10
@@ -147,7 +185,7 @@ TEST(VirtualCluster, PredictsTensorFlowOnACpuThatWasCalibratedInIt) {
     kernels { terms { fixed_us: 1 } })")));
   const auto cluster = Must(StartCluster(factory, item, PassSettings()));
   EXPECT_EQ(cluster->runtime().name, "tensorflow");
-  EXPECT_NEAR(Must(cluster->Step(nullptr)).micros, 100 + 2 * 10 + 1, 1e-3);
+  EXPECT_NEAR(Must(cluster->Step(nullptr)).micros, 100 + 2 * 10 + 2, 1e-3);
 }
 
 }  // namespace

@@ -11,6 +11,9 @@ using Storage = Workload::Storage;
 
 constexpr size_t kLeastSteps = 3;
 constexpr double kWarmUpMicros = 10'000;
+constexpr double kTimedMicros = 10'000;
+// Its threads sleep and wake, and so feel each neighbour on the host for a tenth of a second.
+constexpr double kTimedMicrosInTensorFlow = 120'000;
 
 StatusOr<std::vector<double>> TimeSteps(Cluster& cluster, double micros, size_t least) {
   std::vector<double> steps;
@@ -34,7 +37,9 @@ bool HasKernel(const Workload::Op& op) {
 
 }  // namespace
 
-StatusOr<StepTiming> TimeStep(Cluster& cluster, double micros) {
+StatusOr<StepTiming> TimeStep(Cluster& cluster) {
+  const double micros =
+      cluster.runtime().name == "tensorflow" ? kTimedMicrosInTensorFlow : kTimedMicros;
   GN_RETURN_IF_ERROR(cluster.Step(nullptr).status());  // Packs the weights.
   GN_RETURN_IF_ERROR(TimeSteps(cluster, kWarmUpMicros, 1).status());
   GN_ASSIGN_OR_RETURN(std::vector<double> steps, TimeSteps(cluster, micros, kLeastSteps));
@@ -54,6 +59,13 @@ StatusOr<StepTiming> TimeStep(Cluster& cluster, double micros) {
     }
   }
   return timing;
+}
+
+StatusOr<StepTiming> TimeItem(const ClusterFactory& factory, const StatusOr<GrapplerItem>& item,
+                              const PassSettings& passes) {
+  GN_RETURN_IF_ERROR(item.status());
+  GN_ASSIGN_OR_RETURN(const auto cluster, StartCluster(factory, *item, passes));
+  return TimeStep(*cluster);
 }
 
 TimedGraph SampleKernels(const Workload& workload, const StepTiming& timing,

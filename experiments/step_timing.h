@@ -4,8 +4,8 @@
 #include <map>
 #include <string>
 
-#include "clusters/cluster.h"
 #include "costs/cpu_fit.h"
+#include "experiments/experiment.h"
 
 namespace grapnel {
 
@@ -24,8 +24,11 @@ struct StepTiming {
 };
 
 // A graph takes several steps to settle in the caches, and a trace unsettles it again. So it is
-// warmed up, then timed for `micros`, and only then traced. The cluster has a prepared step.
-StatusOr<StepTiming> TimeStep(Cluster& cluster, double micros);
+// warmed up, then timed, and only then traced. The cluster has a prepared step.
+StatusOr<StepTiming> TimeStep(Cluster& cluster);
+// The same in a new cluster.
+StatusOr<StepTiming> TimeItem(const ClusterFactory& factory, const StatusOr<GrapplerItem>& item,
+                              const PassSettings& passes = {});
 
 struct StepOverheads {
   double step_micros = 0;     // That no kernel takes.

@@ -30,6 +30,9 @@ class Target {
   // Which ops are legal.
   bool Allows(const OpSpec& op) const;
   bool has_fused_ops() const { return kind_ == kNative; }
+  // Some of those have a kernel on only one kind of device.
+  bool has_fused_cpu_ops() const { return has_fused_ops() && !has_gpu(); }
+  bool has_fused_gpu_ops() const { return has_fused_ops() && has_gpu(); }
 
   // What its kernels do well.
   // An epilogue fuses into a matmul that has batch axes, and not only into a plain one.

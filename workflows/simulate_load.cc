@@ -134,6 +134,7 @@ QueueModel ModelOf(const Machine& machine, const ServingSettings& settings,
       .requests = {}, .threads = settings.threads, .concurrency = settings.concurrency};
   if (const Machine::Device& device = machine.devices[machine.DefaultDevice()]; device.is_host()) {
     model.cores = device.profile->cores();
+    model.slowdowns = {device.profile->slowdowns().begin(), device.profile->slowdowns().end()};
     model.boost = std::max(device.profile->boost_clock_ghz() / device.profile->clock_ghz(), 1.0);
   }
   if (const auto& batching = settings.batching) {
@@ -201,9 +202,11 @@ StatusOr<SimulateLoadResult> SimulateLoad(const SimulateLoadRequest& request) {
     result.bounds.push_back({fast.result, slow.result});
   }
   NoteBasis(setup, *cluster, test.assumptions);
-  test.notes.emplace_back(
-      "The p99 is a lower bound: equal steps take equal times here. On a shared CPU, the real one "
-      "has been about twice as long.");
+  if (model.slowdowns.empty()) {
+    test.notes.emplace_back(
+        "The p99 is a lower bound: equal steps take equal times here. A profile from `calibrate` "
+        "has how a CPU's speed varies.");
+  }
   return result;
 }
 

@@ -58,6 +58,8 @@ TEST(ArithmeticTest, Algebra) {
 TEST(ArithmeticTest, RulesForFiniteValuesRunOnlyUnderFastMath) {
   const std::vector<RewriteCase> tests = {
       {"drop_any_zero_operand", kX + "c = float32[]{0}\nm = AddV2(x, c)\ny = Tanh(m)", "Tanh(x)"},
+      {"drop_any_zero_operand", kX + "c = float32[4]{0}\nm = BiasAdd(x, c)\ny = Tanh(m)",
+       "Tanh(x)"},
       {"make_zeros", kX + "c = float32[]{0}\ny = Mul(x, c)", "ZerosLike(x)"},
       {"merge_constants", kX + "c = float32[]{2}\na = AddV2(x, c)\ny = AddV2(c, a)", "AddV2(x, #)"},
       {"hoist_common_factor", kXZ + "t = Tanh(z)\na = Mul(x, z)\nb = Mul(t, x)\ny = AddV2(a, b)",

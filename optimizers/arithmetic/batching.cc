@@ -86,7 +86,7 @@ class Likeness {
   bool FollowsOn(Term a, Term b, int depth = 0) const {
     const Step step = depth < kMaxDepth ? CommonStep(a, b) : Step::kNone;
     // On grapnel's CPU, `join_lookups` does better with ids that would have to be packed.
-    if (step == Step::kLookup && a.target().has_fused_ops() && !a.target().has_gpu()) {
+    if (step == Step::kLookup && a.target().has_fused_cpu_ops()) {
       return FollowsOn(a.input(1), b.input(1), depth + 1);
     }
     const int operands = step == Step::kElementwise

@@ -118,7 +118,7 @@ const char* NarrowPassOf(const PassSettings& settings) {
 
 Status NarrowLayers(PassRun& run) {
   const Target& target = run.context().target;
-  GN_REQUIRE(target.has_fused_ops() && !target.has_gpu(),
+  GN_REQUIRE(target.has_fused_cpu_ops(),
              "only grapnel's own runtime has such layers, and only on a CPU");
   const OpSet layers =
       OpsWhere(IsMatMul) | OpsWhere(IsPlainConv2D) | OpSet{kNativeMatMul, kNativeConv2D};

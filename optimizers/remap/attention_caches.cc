@@ -38,13 +38,9 @@ Term WholeOf(Term term, int axis, int64_t index, int64_t count) {
                                                                                     : Term();
 }
 
-bool IsForCpuRuntime(Term root) {
-  return root.target().has_fused_ops() && !root.target().has_gpu();
-}
-
 // stack(concat(past[i], fresh_i)) = concat(past, stack(fresh_i))
 Outcome AppendToStack(Term root, Patch& patch) {
-  GN_MATCH(IsForCpuRuntime(root), "not for grapnel's CPU runtime");
+  GN_MATCH(root.target().has_fused_cpu_ops(), "not for grapnel's CPU runtime");
   const std::optional<Join> stack = JoinOf(root);
   const std::optional<Append> first = Append::Of(root.input(0));
   GN_MATCH(stack && first, "it does not stack caches that have just grown");
@@ -63,7 +59,7 @@ Outcome AppendToStack(Term root, Patch& patch) {
 }
 
 Outcome AttendToPast(Term root, Patch& patch) {
-  GN_MATCH(IsForCpuRuntime(root), "not for grapnel's CPU runtime");
+  GN_MATCH(root.target().has_fused_cpu_ops(), "not for grapnel's CPU runtime");
   GN_MATCH(!root.attr("has_past"_attr).boolean(), "it reads a cache already");
   const auto positions_axis = [&](absl::string_view axes) {
     return static_cast<int>(root.attr(axes).integers().end()[-2]);

@@ -8,13 +8,12 @@
 namespace grapnel {
 namespace {
 
-bool IsForOwnCpu(Term root) { return root.target().has_fused_ops() && !root.target().has_gpu(); }
-
 // A value with several readers gets the AddN of their gradients. Pairs fuse with what computes
 // them.
 Outcome AddInPairs(Term root, Patch& patch) {
   constexpr int kMaxTerms = 8;
-  GN_MATCH(IsForOwnCpu(root) && root.dtype() == DType::kFloat, "not float32 for grapnel's CPU");
+  GN_MATCH(root.target().has_fused_cpu_ops() && root.dtype() == DType::kFloat,
+           "not float32 for grapnel's CPU");
   const std::vector<Term> terms = root.inputs();
   GN_MATCH(terms.size() >= 2 && terms.size() <= kMaxTerms, "it has one term, or many");
   Value sum = terms[0];
@@ -35,7 +34,8 @@ Term BroadcastSource(Term term) {
 // The gradient of a sum or a mean is tiled, and then scaled and combined. Those ops can broadcast
 // by themselves, or work on the few values before they are repeated.
 Outcome BroadcastLast(Term root, Patch& patch) {
-  GN_MATCH(IsForOwnCpu(root) && root.dtype() == DType::kFloat, "not float32 for grapnel's CPU");
+  GN_MATCH(root.target().has_fused_cpu_ops() && root.dtype() == DType::kFloat,
+           "not float32 for grapnel's CPU");
   GN_MATCH(!root.As<ScalarOp>()->form.needs_equal_shapes, "it does not broadcast");
   GN_MATCH(root.shape().is_known(), "its shape is not known");
   const std::vector<Term> operands = root.inputs();
@@ -60,7 +60,8 @@ Outcome BroadcastLast(Term root, Patch& patch) {
 
 // The gradient for the one matrix of a batch matmul is a product for each entry, and their sum.
 Outcome SumProductsInOneMatMul(Term root, Patch& patch) {
-  GN_MATCH(IsForOwnCpu(root) && root.dtype() == DType::kFloat, "not float32 for grapnel's CPU");
+  GN_MATCH(root.target().has_fused_cpu_ops() && root.dtype() == DType::kFloat,
+           "not float32 for grapnel's CPU");
   const Term product = root.input(0).If("BatchMatMulV2"_op).Sole();
   GN_MATCH(product && product.attr("adj_x"_attr).boolean() && !product.attr("adj_y"_attr).boolean(),
            "it does not sum products over their operands' rows");

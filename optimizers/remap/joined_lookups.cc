@@ -84,7 +84,7 @@ Value AddJoinedLookups(Patch& patch, const std::vector<Lookup>& lookups, int row
 }
 
 Outcome JoinLookups(Term root, Patch& patch) {
-  GN_MATCH(root.target().has_fused_ops() && !root.target().has_gpu(), "not native on a CPU");
+  GN_MATCH(root.target().has_fused_cpu_ops(), "not native on a CPU");
   const std::optional<Join> join = JoinOf(root);
   GN_MATCH(join && join->axis > 0, "it does not join along a known axis after the first");
   const int axis = join->axis;

@@ -58,10 +58,8 @@ Value AddSplitMatMul(absl::Span<const Term> projections, int parts, Patch& patch
                    {{"num_split", parts}});
 }
 
-bool IsForOwnGpu(Term root) { return root.target().has_fused_ops() && root.target().has_gpu(); }
-
 Outcome JoinProjections(Term root, Patch& patch) {
-  GN_MATCH(IsForOwnGpu(root), "only a GPU gains by fewer launches");
+  GN_MATCH(root.target().has_fused_gpu_ops(), "only a GPU gains by fewer launches");
   GN_MATCH(IsProjection(root) && !root.input(0).constant(), "it is not a plain dense layer");
   std::vector<Term> siblings = root.input(0).readers();
   std::erase_if(siblings, [&](Term other) {
@@ -79,7 +77,7 @@ Outcome JoinProjections(Term root, Patch& patch) {
 }
 
 Outcome FuseSplit(Term root, Patch& patch) {
-  GN_MATCH(IsForOwnGpu(root), "only a GPU gains by fewer launches");
+  GN_MATCH(root.target().has_fused_gpu_ops(), "only a GPU gains by fewer launches");
   const Tensor* axis = root.input(0).constant();
   const Term projection = root.input(1).Sole();
   GN_MATCH(projection && IsProjection(projection) && axis && axis->size() == 1 &&

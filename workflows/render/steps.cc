@@ -240,7 +240,8 @@ Answer Render(const CalibrateResult& result, const RenderOptions&) {
             " or less on nine in ten held-out graphs", is_gpu ? "\n" : ", with the drift\n");
   if (!is_gpu) {
     answer.text += Lines("Drift       ", FormatShare(profile.drift(), 1),
-                         " or less in the machine's own speed, nine times in ten\nRuntime     ",
+                         " or less nine times in ten, in arithmetic or in passing data between "
+                         "cores\nRuntime     ",
                          calibration.runtime.ToString(), "\n");
   }
   return answer;

@@ -57,15 +57,18 @@ class MeasureOptions(Options, total=False):
     save_costs: PathLike
 
 
-class LoadOptions(Options, total=False):
+class TrafficOptions(TypedDict, total=False):
     clients: int | Sequence[int]
     rate: float | Sequence[float]
-    seconds: float
     max_in_flight: int
     concurrency: int
     batching: PathLike
-    name: str
     price: float
+
+
+class LoadOptions(Options, TrafficOptions, total=False):
+    seconds: float
+    name: str
     max_p99: str
     budget: float
     output: PathLike
@@ -88,13 +91,8 @@ class SimulateOptions(MeasureOptions, SimulationOptions, total=False):
     pass
 
 
-class SimulateLoadOptions(Options, SimulationOptions, total=False):
-    clients: int | Sequence[int]
-    rate: float | Sequence[float]
-    max_in_flight: int
-    concurrency: int
-    batching: PathLike
-    price: float
+class SimulateLoadOptions(Options, SimulationOptions, TrafficOptions, total=False):
+    pass
 
 
 class SweepOptions(Options, SimulationOptions, total=False):
