@@ -202,11 +202,11 @@ StatusOr<SimulateLoadResult> SimulateLoad(const SimulateLoadRequest& request) {
     result.bounds.push_back({fast.result, slow.result});
   }
   NoteBasis(setup, *cluster, test.assumptions);
-  if (model.slowdowns.empty()) {
-    test.notes.emplace_back(
-        "The p99 is a lower bound: equal steps take equal times here. A profile from `calibrate` "
-        "has how a CPU's speed varies.");
-  }
+  test.notes.emplace_back(
+      model.slowdowns.empty()
+          ? "The p99 is a lower bound: equal steps take equal times here."
+          : "The p99 is a lower bound: steps vary only as the machine did while it was calibrated. "
+            "On a shared CPU, the real one has often been nearly twice as long.");
   return result;
 }
 
