@@ -129,7 +129,8 @@ class Builder {
   Value Indices(const Dims& shape, int64_t limit) {
     std::vector<int32_t> indices(NumElements(shape));
     for (int32_t& index : indices) index = static_cast<int32_t>(random_() % limit);
-    return Feed(Tensor::Of<int32_t>(shape, indices));
+    const Value fed = Feed(Tensor::Of<int32_t>(shape, indices));
+    return last_block_.valid() ? Op("Identity", {fed}, {}, {last_block_.node}) : fed;
   }
 
   // As a target, so that its output is dropped at once and its memory reused, as inside a model.

@@ -59,10 +59,8 @@ class Calibrator {
   StatusOr<Calibration> Run() {
     GN_RETURN_IF_ERROR(Describe());
     const int64_t start = NowNanos();
-    for (const StatusOr<GrapplerItem>& probe : {MakeSpeedProbe(), MakeHandoverProbe()}) {
-      GN_RETURN_IF_ERROR(probe.status());
-      GN_ASSIGN_OR_RETURN(probes_.emplace_back(), StartCluster(own(), *probe, PassSettings()));
-    }
+    GN_RETURN_IF_ERROR(StartProbe(factory_, MakeSpeedProbe()));
+    GN_RETURN_IF_ERROR(StartProbe(own(), MakeHandoverProbe()));
     GN_RETURN_IF_ERROR(MeasureOverheads());
     GN_RETURN_IF_ERROR(Probe().status());
     MachineSurveyor surveyor(factory_, own());
@@ -116,6 +114,12 @@ class Calibrator {
       GN_ASSIGN_OR_RETURN(const size_t gap, Probe());
       graphs_.push_back({std::move(graph), gap, index % kHeldOutOneIn == kHeldOutOneIn - 1});
     }
+    return OkStatus();
+  }
+
+  Status StartProbe(const ClusterFactory& factory, const StatusOr<GrapplerItem>& item) {
+    GN_RETURN_IF_ERROR(item.status());
+    GN_ASSIGN_OR_RETURN(probes_.emplace_back(), StartCluster(factory, *item, PassSettings()));
     return OkStatus();
   }
 

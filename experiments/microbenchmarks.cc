@@ -74,7 +74,7 @@ StatusOr<GrapplerItem> MakeMicrobenchmark(BenchmarkFamily family, uint64_t seed,
       repeat_sized(4, blocks::AddUpdate, 8, 2e4);
       break;
     case BenchmarkFamily::kLookups:
-      blocks::AddLookups(b);
+      repeat(2, blocks::AddLookups);
       break;
     case BenchmarkFamily::kRecurrence:
       blocks::AddRecurrence(b);

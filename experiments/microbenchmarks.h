@@ -15,7 +15,7 @@ enum class BenchmarkFamily : uint8_t {
   kStreaming,   // Elementwise ops, reductions, updates, and moving data.
   kSmallOps,    // The same on a few elements, whose time is mostly overhead.
   kRecurrence,  // One loop, whose weights stay in cache.
-  kLookups,     // Embeddings. A graph has one size of them, so that small ones stay in cache.
+  kLookups,     // Embeddings, in groups of one size, so that small ones stay in cache.
   kSmallMatMuls,
 };
 

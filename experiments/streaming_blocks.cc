@@ -44,7 +44,7 @@ Value DrawStep(Builder& b, Rows x, Value last, Value earlier) {
     if (op == absl::string_view("AddN") && b.Chance(0.5)) inputs.push_back(earlier);
     return b.Op(op, inputs);
   }
-  if (b.Chance(0.04)) return b.Op("SelectV2", {b.Op("Less", {last, b.Float(0.1)}), last, earlier});
+  if (b.Chance(0.08)) return b.Op("SelectV2", {b.Op("Less", {last, b.Float(0.1)}), last, earlier});
   const char* op = b.Pick<const char*>(
       {"AddV2", "AddV2", "Mul", "Mul", "Mul", "Sub", "RealDiv", "Maximum", "SquaredDifference"});
   return b.Op(op, {last, earlier != last && b.Chance(0.2) ? earlier : DrawOperand(b, x)});
@@ -127,10 +127,10 @@ void AddUpdate(Builder& b, int64_t elements) {
 }
 
 void AddLookups(Builder& b) {
-  const int64_t rows = b.Size(8, 1024), columns = b.Size(8, 128), bag = b.Size(2, 8);
+  const int64_t rows = b.SizeInBand(8, 1024), columns = b.Size(6, 64), bag = b.Size(2, 8);
   const int64_t width = b.Size(8, rows > 64 || columns > 16 ? 32 : 256);
   // The tables range from what one core caches to what the last level does not.
-  const int64_t words = b.Size(1 << 18, 1 << 23) / (columns * width);
+  const int64_t words = b.Size(1 << 17, 1 << 22) / (columns * width);
   const Value ids = b.Indices({rows, columns, bag}, words);
   const bool wraps = b.Chance(0.5);
   const char* pool = b.Pick<const char*>({"Mean", "Mean", "Sum"});

@@ -18,6 +18,8 @@ namespace {
 
 // Grappler takes most of it.
 constexpr double kTensorFlowCalibrationSeconds = 180;
+// TensorFlow gets some percent slower in a process that has run many graphs.
+constexpr int kClustersPerProcess = 50;
 
 StatusOr<Setup> SimulatedSetup(Scenario scenario, const SweptOptions& swept = {}) {
   scenario.cluster.simulate = true;
@@ -189,7 +191,7 @@ StatusOr<SweepResult> Sweep(const SweepRequest& request) {
 StatusOr<CalibrateResult> Calibrate(const CalibrateRequest& request) {
   Scenario silent = request.scenario;  // Hundreds of clusters start.
   silent.progress = nullptr;
-  GN_ASSIGN_OR_RETURN(const Setup setup, Setup::Create(std::move(silent)));
+  GN_ASSIGN_OR_RETURN(const Setup setup, Setup::Create(silent));
   GN_RETURN_IF_ERROR(InputFiles(request.scenario).CheckSparedBy({request.output}));
   const ClusterOptions& cluster = setup.scenario().cluster;
   CalibrateOptions options{.progress = request.scenario.progress};
@@ -206,7 +208,15 @@ StatusOr<CalibrateResult> Calibrate(const CalibrateRequest& request) {
     };
   }
   options.seconds = request.budget.value_or(options.seconds);
-  const ClusterFactory factory = [&setup] { return setup.NewCluster(); };
+  std::optional<Setup> young;
+  int clusters = 0;
+  const ClusterFactory factory = [&]() -> StatusOr<std::unique_ptr<Cluster>> {
+    if (setup.is_in_tensorflow() && ++clusters % kClustersPerProcess == 0) {
+      GN_ASSIGN_OR_RETURN(Setup renewed, Setup::Create(silent));
+      young.emplace(std::move(renewed));
+    }
+    return (young ? *young : setup).NewCluster();
+  };
   CalibrateResult result{.output = request.output};
   GN_ASSIGN_OR_RETURN(result.calibration,
                       is_gpu ? CalibrateGpu(factory, cluster.gpu_math == GpuMath::kTf32, options)
