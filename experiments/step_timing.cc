@@ -1,6 +1,7 @@
 #include "experiments/step_timing.h"
 
 #include <algorithm>
+#include <array>
 
 #include "base/statistics.h"
 
@@ -38,12 +39,13 @@ bool HasKernel(const Workload::Op& op) {
 }  // namespace
 
 StatusOr<StepTiming> TimeStep(Cluster& cluster) {
-  const double micros =
-      cluster.runtime().name == "tensorflow" ? kTimedMicrosInTensorFlow : kTimedMicros;
+  const bool is_tensorflow = cluster.runtime().name == "tensorflow";
+  const double micros = is_tensorflow ? kTimedMicrosInTensorFlow : kTimedMicros;
   GN_RETURN_IF_ERROR(cluster.Step(nullptr).status());  // Packs the weights.
   GN_RETURN_IF_ERROR(TimeSteps(cluster, kWarmUpMicros, 1).status());
   GN_ASSIGN_OR_RETURN(std::vector<double> steps, TimeSteps(cluster, micros, kLeastSteps));
   StepTiming timing{std::max(Median(std::move(steps)), kLeastMicros)};
+  std::map<std::string, std::array<double, kLeastSteps>> traces;
   for (size_t i = 0; i < kLeastSteps; ++i) {
     RunProfile profile;
     GN_RETURN_IF_ERROR(cluster.TraceStep(profile).status());
@@ -51,12 +53,16 @@ StatusOr<StepTiming> TimeStep(Cluster& cluster) {
     for (const RunProfile::Span& span : profile.spans) {
       if (span.node == CostNode::kAbsent) continue;
       const CostNode& traced = profile.cost_graph.nodes[span.node];
-      const StepTiming::Node node{static_cast<double>(traced.nanos) / 1e3,
-                                  std::max(static_cast<double>(traced.runs), 1.0),
-                                  traced.persistent_bytes};
-      StepTiming::Node& least = timing.nodes.try_emplace(traced.name, node).first->second;
-      least.micros = std::min(least.micros, node.micros);
+      timing.nodes[traced.name] = {.runs = std::max(static_cast<double>(traced.runs), 1.0),
+                                   .kept_bytes = traced.persistent_bytes};
+      traces[traced.name][i] = static_cast<double>(traced.nanos) / 1e3;
     }
+  }
+  // A trace only adds to grapnel's times. Many of TensorFlow's hold a wait for a sleeping thread,
+  // and their least would leave that time to the steady kernels.
+  for (auto& [name, times] : traces) {
+    std::ranges::sort(times);
+    timing.nodes[name].micros = times[is_tensorflow ? kLeastSteps / 2 : 0];
   }
   return timing;
 }
@@ -79,9 +85,8 @@ TimedGraph SampleKernels(const Workload& workload, const StepTiming& timing,
     const auto found = timing.nodes.find(ops[i].name);
     if (found == timing.nodes.end()) continue;
     const double micros = Untraced(found->second, overheads);
-    std::optional<double>& sum = traced[ops[i].fused_into.value_or(i)];
-    is_split[ops[i].fused_into.value_or(i)] = sum.has_value();
-    sum = micros;
+    const size_t kernel = ops[i].fused_into.value_or(i);
+    is_split[kernel] = std::exchange(traced[kernel], micros).has_value();
     // No prediction has a time for these, so their readers bear it.
     if (ops[i].storage != Storage::kComputed) total -= micros;
   }

@@ -14,7 +14,7 @@ inline constexpr double kLeastMicros = 1e-3;
 
 struct StepTiming {
   struct Node {
-    double micros = 0;  // The least of the traces, since tracing only adds to it.
+    double micros = 0;  // Over all of its runs, from three traces.
     double runs = 1;
     int64_t kept_bytes = 0;
   };
