@@ -7,7 +7,7 @@
 namespace grapnel {
 
 struct CalibrateOptions {
-  double seconds = 60;  // For measuring; fitting takes a few more.
+  double seconds = 120;  // For measuring; fitting takes a few more.
   Progress progress;
   // Where the clusters are TensorFlow's: grapnel's own on the same CPU, which measure its memory.
   ClusterFactory own_runtime;
